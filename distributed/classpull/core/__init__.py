@@ -1,0 +1,1 @@
+"""The mathematics, in torch and NumPy: no Ray, no files."""

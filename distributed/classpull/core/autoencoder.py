@@ -1,0 +1,145 @@
+"""The third stage: training the autoencoder, plain or with the metric, on one worker or several."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, distributed
+from torch.nn import functional as F
+
+from classpull.core import network
+from classpull.core.descent import Descent
+from classpull.core.metric import initial_factor, metric_loss
+from classpull.core.numerics import (
+    Weights,
+    generator,
+    moved,
+    pick_device,
+    sample,
+    stream_seed,
+    training_dtype,
+    uniform,
+    view,
+)
+from classpull.core.plan import Plan
+from classpull.core.probe import fit_probe
+from classpull.core.teaching import Lesson
+
+LABELLED_SHARE = 0.125
+"""Of each batch, when a teacher has guessed the extra rows' classes."""
+LABEL_SCALE = 10
+"""What label_weight=1 stands for, against the mean squared error of the reconstruction."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    weights: Weights
+    curve: list[float]
+    device: str
+
+
+class Training:
+    """One worker's part. Worker `rank` of `world` holds every world-th row, and gradients are averaged."""
+
+    def __init__(self, lesson: Lesson, plan: Plan, rank: int = 0, world: int = 1) -> None:
+        self.plan, self.rank, self.world = plan, rank, world
+        self.device = device = pick_device(plan.device)
+        self.low = training_dtype(device, plan.precision)
+
+        def shard(table: Tensor) -> Tensor:
+            return (table[rank::world] if len(table) >= world else table).to(device)
+
+        self.rows, self.labels, self.label_weights, self.extras = (
+            shard(view(table)) for table in (lesson.rows, lesson.labels, lesson.label_weights, lesson.extras)
+        )
+        self.guesses = None if lesson.guesses is None else shard(view(lesson.guesses))
+        n_features = lesson.rows.shape[1]
+        self.noise = None
+        if lesson.noise:  # drawn once, because fresh normal numbers would cost more than a step's products
+            rng, count = generator(plan.seed, "noise"), max(64, min(4096, (1 << 22) // n_features))
+            strengths = 2 * lesson.noise * uniform(rng, count, 1)
+            self.noise = (torch.randn(count, n_features, generator=rng) * strengths).to(device)
+
+        weights = network.initial(plan, n_features, int(lesson.labels.max()) + 1, lesson.maps)
+        if plan.metric_weight:
+            some = view(lesson.rows)[sample(len(lesson.rows), 2000, plan.seed)]
+            weights["metric.factor"] = initial_factor(some, min(plan.metric_rank, n_features))
+        self.weights = {name: value.requires_grad_() for name, value in moved(weights, device).items()}
+        self.best: Weights = {}
+        if plan.paper and not plan.regressor_schedule:  # the second paper keeps its most accurate epoch
+            kept = weights | {"accuracy": torch.zeros(())}
+            self.best = {f"best.{name}": value.detach().clone() for name, value in kept.items()}
+
+        size = -(-plan.schedule.batch_size // world)
+        share = LABELLED_SHARE if self.guesses is not None else len(self.rows) / (len(self.rows) + len(self.extras))
+        labelled = max(1, round(size * share))
+        self.n_extras = size - labelled if len(self.extras) else 0
+        self.descent = Descent(list(self.weights.values()), replace(plan.schedule, batch_size=labelled))
+
+    def steps(self) -> Iterator[int]:
+        """Train, yielding the number of steps done after each."""
+        seed = stream_seed(self.plan.seed, "worker", self.rank)
+        alone = self.world == 1 and not self.plan.metric_weight
+        every = max(1, self.plan.schedule.steps // 20)
+        for done in self.descent.run(self._gradients, len(self.rows), seed, capture=alone):
+            if self.best and (self.plan.schedule.steps - done) % every == 0:
+                self._keep_if_best()
+            yield done
+
+    @torch.no_grad()
+    def _keep_if_best(self) -> None:
+        some = sample(len(self.rows), 5000, self.plan.seed)
+        codes, labels = network.encode(self.weights, self.rows[some]).cpu(), self.labels[some].cpu()
+        accuracy = torch.tensor(fit_probe(codes, labels).accuracy(codes, labels))
+        if accuracy >= self.best["best.accuracy"]:
+            for name, value in (self.weights | {"accuracy": accuracy}).items():
+                self.best[f"best.{name}"].copy_(value)
+
+    def loss(self, batch: Tensor, rng: torch.Generator) -> Tensor:
+        def draw(table: Tensor, count: int) -> Tensor:
+            return torch.randint(len(table), (count,), generator=rng, device=self.device)
+
+        rows = self.rows.index_select(0, batch)
+        if self.n_extras:
+            extras = draw(self.extras, self.n_extras)
+            rows = torch.cat([rows, self.extras.index_select(0, extras)])
+        inputs = rows if self.noise is None else rows + self.noise.index_select(0, draw(self.noise, len(rows)))
+
+        low = {name: value.to(self.low) for name, value in self.weights.items()}
+        code = network.encode(low, inputs.to(self.low))
+        rebuilt = network.run(low, "decoder", code).float()
+        loss = F.mse_loss(rebuilt, rows)
+        if self.plan.metric_weight:
+            loss = loss + self.plan.metric_weight * metric_loss(rows, rebuilt, self.weights["metric.factor"])
+        if self.plan.label_weight:
+            logs = network.run(low, "head", code).float().log_softmax(1)
+            errors = F.nll_loss(logs[: len(batch)], self.labels[batch], reduction="none") @ self.label_weights[batch]
+            if self.n_extras and self.guesses is not None:
+                errors = errors - (logs[len(batch) :] * self.guesses.index_select(0, extras)).sum()
+            errors = errors / (len(batch) if self.guesses is None else len(rows))
+            loss = loss + LABEL_SCALE * self.plan.label_weight * errors
+        return loss
+
+    def _gradients(self, batch: Tensor, rng: torch.Generator) -> tuple[Tensor, list[Tensor]]:
+        with torch.enable_grad():
+            loss = self.loss(batch, rng)
+        slopes = list(torch.autograd.grad(loss, self.descent.parameters))
+        if self.world > 1:
+            flat = torch.cat([slope.flatten() for slope in slopes]) / self.world
+            distributed.all_reduce(flat)
+            parts = flat.split([slope.numel() for slope in slopes])
+            slopes = [part.view(slope.shape) for part, slope in zip(parts, slopes, strict=True)]
+        return loss.detach(), slopes
+
+    def state(self) -> Weights:
+        return moved(self.weights | self.best | self.descent.state(), "cpu")
+
+    @torch.no_grad()
+    def resume(self, saved: Weights) -> None:
+        for name, live in (self.weights | self.best | self.descent.state()).items():
+            live.copy_(saved[name])
+        self.descent.done = int(saved["adam.clock"])
+
+    def result(self) -> Trained:
+        weights = {name: self.best.get(f"best.{name}", value) for name, value in self.weights.items()}
+        return Trained(moved(weights, "cpu"), self.descent.curve(), self.device.type)

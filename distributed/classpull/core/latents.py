@@ -1,0 +1,71 @@
+"""The fourth stage: the rows' latents, and what the regressors should turn them into."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from classpull.core import network
+from classpull.core.autoencoder import Trained
+from classpull.core.kernels import best_sharpness
+from classpull.core.numerics import Weights, class_means, rare_class_lift, sample, view
+from classpull.core.pairs import Fold
+from classpull.core.plan import Plan
+from classpull.core.regressors import Examples
+from classpull.core.teaching import Lesson
+
+GUESSED_ROWS = 30_000
+COMMITMENT = 3.0
+"""A guessed row's target leans this much harder than its probabilities toward the likeliest class."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    weights: Weights  # of an autoencoder whose latents are standardised on the labelled rows
+    latents: np.ndarray  # (n, latent_size): the labelled rows
+    labels: np.ndarray  # (n,)
+    extras: np.ndarray  # (m, latent_size): unlabelled and made-up rows
+
+    @property
+    def centres(self) -> Tensor:
+        return class_means(view(self.latents), view(self.labels), int(self.labels.max()) + 1)
+
+
+def encode_rows(lesson: Lesson, trained: Trained, plan: Plan) -> Encoded:
+    weights = dict(trained.weights)
+    if not all(value.isfinite().all() for value in weights.values()):
+        raise FloatingPointError("The autoencoder's training diverged. Lower learning_rate.")
+
+    def encode(rows: np.ndarray) -> Tensor:
+        return torch.cat([network.encode(weights, part) for part in view(rows).split(2048)])
+
+    latents = encode(lesson.rows)
+    extras = encode(lesson.extras[sample(len(lesson.extras), GUESSED_ROWS, plan.seed)])
+    kept_back = view(lesson.label_weights == 0)
+    if kept_back.any():
+        scores = network.run(weights, "head", latents[kept_back])
+        sharpness, _ = best_sharpness(scores, view(lesson.labels)[kept_back], torch.logspace(-1.5, 0.5, 41))
+        weights |= {name: weights[name] * sharpness for name in ("head.0.weight", "head.0.bias")}
+
+    std, mean = torch.std_mean(latents, 0, correction=0)
+    std = std.clamp(min=max(float(std.max()) * 1e-3, 1e-6))
+    last = f"encoder.{network.depth(weights, 'encoder') - 1}"
+    weights[f"{last}.weight"] = weights[f"{last}.weight"] / std[:, None]
+    weights[f"{last}.bias"] = (weights[f"{last}.bias"] - mean) / std
+    for reader in ("decoder.0", "head.0") if plan.label_weight else ("decoder.0",):
+        weights[f"{reader}.bias"] = weights[f"{reader}.bias"] + weights[f"{reader}.weight"] @ mean
+        weights[f"{reader}.weight"] = weights[f"{reader}.weight"] * std
+    return Encoded(weights, ((latents - mean) / std).numpy(), lesson.labels, ((extras - mean) / std).numpy())
+
+
+def examples(encoded: Encoded, fold: Fold, plan: Plan) -> Examples:
+    """Labelled rows aim at their folded partners, and extra rows at the centres of their guessed classes."""
+    inputs, targets = encoded.latents, fold.targets
+    weights = np.maximum(fold.counts, 1) if plan.paper else rare_class_lift(encoded.labels)
+    if plan.label_weight and len(encoded.extras):
+        scores = network.run(encoded.weights, "head", view(encoded.extras))
+        guessed = ((scores * COMMITMENT).softmax(1) @ encoded.centres).numpy()
+        inputs, targets = np.concatenate([inputs, encoded.extras]), np.concatenate([targets, guessed])
+        weights = np.concatenate([weights, np.ones(len(guessed))])
+    return Examples(inputs, np.ascontiguousarray(targets.T), (weights / weights.mean()).astype(np.float32))

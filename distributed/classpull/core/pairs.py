@@ -1,0 +1,98 @@
+"""The first paper's Algorithm 1, and the fold that makes its pairs cheap.
+
+For a row i with partners P, sum_j |f(z_i) - z_j|^2 = |P| |f(z_i) - mean_j z_j|^2 + a constant. So any
+set of pairs folds, exactly, into one target and one count a row.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from classpull.core.numerics import class_means, stream_seed, view
+
+PAIRS_PER_BLOCK = 1 << 21
+
+
+class PairBlock(NamedTuple):
+    """Ordered pairs of one class: `rows[i]` is paired with each of `partners[i]`."""
+
+    rows: np.ndarray  # (r,)
+    partners: np.ndarray  # (r, partners a row)
+
+
+class Fold(NamedTuple):
+    """What the pairs of some rows amount to."""
+
+    rows: np.ndarray  # (r,)
+    targets: np.ndarray  # (r, latent_size): the mean of the row's partners, or the row if it has none
+    counts: np.ndarray  # (r,): the row's pairs
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """All pairs of the labelled rows, as blocks that can be made in any order, anywhere."""
+
+    members: list[np.ndarray]  # each class's rows
+    blocks: list[tuple[int, int, int]]  # a class, and a range of its members
+    partners: int | None
+    seed: int
+
+    @classmethod
+    def of(cls, labels: np.ndarray, partners: int | None, seed: int) -> "Pairing":
+        order = np.argsort(labels, kind="stable").astype(np.int32)
+        members = np.split(order, np.bincount(labels).cumsum()[:-1])
+        blocks = []
+        for label, rows in enumerate(members):
+            step = max(1, PAIRS_PER_BLOCK // max(1, _partners_a_row(len(rows), partners)))
+            blocks += [(label, start, min(start + step, len(rows))) for start in range(0, len(rows), step)]
+        return cls(members, blocks, partners, seed)
+
+    @property
+    def n_pairs(self) -> int:
+        return sum(len(rows) * _partners_a_row(len(rows), self.partners) for rows in self.members)
+
+    def block(self, index: int) -> PairBlock:
+        label, start, stop = self.blocks[index]
+        rows = self.members[label]
+        count = _partners_a_row(len(rows), self.partners)
+        own = np.arange(start, stop, dtype=np.int32)[:, None]
+        if count == len(rows) - 1:  # everyone before the row, then everyone after it
+            partners = np.where(np.arange(count, dtype=np.int32) < own, rows[:-1], rows[1:])
+        else:
+            rng = np.random.default_rng(stream_seed(self.seed, "partners", index))
+            others = np.stack([rng.choice(len(rows) - 1, count, replace=False) for _ in own])
+            partners = rows[others + (others >= own)]
+        return PairBlock(rows[start:stop], partners)
+
+
+def _partners_a_row(class_size: int, partners: int | None) -> int:
+    return min(class_size - 1, partners or class_size)
+
+
+def fold_block(block: PairBlock, latents: Tensor) -> Fold:
+    """Fold every pair of a block against latents (n, latent_size). Each row sums in a fixed order."""
+    count = block.partners.shape[1]
+    partners = block.partners if count else block.rows[:, None]
+    sums = F.embedding_bag(view(partners).to(latents.device), latents, mode="sum")
+    return Fold(block.rows, (sums / max(count, 1)).cpu().numpy(), np.full(len(block.rows), count))
+
+
+def merge(folds: Iterable[Fold]) -> Fold:
+    """Join the folds of all blocks, in row order, whatever order they came in."""
+    rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
+    order = np.argsort(rows)
+    return Fold(rows[order], targets[order], counts[order])
+
+
+def closed_fold(latents: np.ndarray, labels: np.ndarray) -> Fold:
+    """The fold of all pairs without making them: the class mean, leaving the row itself out."""
+    sizes = np.bincount(labels)
+    means = class_means(view(latents).double(), view(labels), len(sizes)).to(view(latents).dtype).numpy()
+    counts = sizes[labels] - 1
+    centres = means[labels]
+    targets = centres + (centres - latents) / np.maximum(counts, 1)[:, None].astype(latents.dtype)
+    return Fold(np.arange(len(labels)), targets, counts)

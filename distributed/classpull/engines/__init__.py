@@ -1,0 +1,32 @@
+"""Where the stages run: in this process, or on Ray. Ray is imported only when it is asked for."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from classpull.config import RayConfig
+from classpull.progress import Progress, silent
+
+Result = TypeVar("Result")
+
+
+def inside_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def execute(work: Callable[[Any], Result], ray: RayConfig | str | None, progress: Progress = silent) -> Result:
+    """Call `work(engine)` with the engine that `ray` names. On a private Ray, `work` is pickled."""
+    if ray is None:
+        from classpull.engines.local import LocalEngine
+
+        return work(LocalEngine(progress))
+    config = RayConfig(ray) if isinstance(ray, str) else ray
+    address = config.address or ("auto" if inside_job() else "local")
+    if address == "local":
+        from classpull.engines.ray.private import on_private_ray
+
+        return on_private_ray(work, config, progress)
+    from classpull.engines.ray.connection import on_cluster
+
+    return on_cluster(work, address, config, progress)

@@ -1,0 +1,50 @@
+"""The engine that runs every stage in the caller's process. A handle is the value itself."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from classpull.core.autoencoder import Trained
+from classpull.core.numerics import pick_device, view
+from classpull.core.pairs import Fold, Pairing, fold_block
+from classpull.core.plan import Plan
+from classpull.core.teaching import Lesson
+from classpull.engines.base import train_worker
+from classpull.engines.checkpoints import Checkpoints
+from classpull.io.location import Location
+from classpull.progress import Progress, silent
+
+
+@dataclass
+class LocalEngine:
+    progress: Progress = silent
+    name: str = "local"
+    num_workers: int = 1
+    streamed_pairs: int = 0
+
+    def reserve(self, plan: Plan) -> Plan:
+        return replace(plan, device=pick_device(plan.device).type)
+
+    def check_visible(self, where: Location) -> None:
+        """There is no other node."""
+
+    def put(self, value: Any) -> Any:
+        return value
+
+    def get(self, handle: Any) -> Any:
+        return handle
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+    def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
+        return enumerate(function(*args) for args in calls)
+
+    def train(self, lesson: Lesson, plan: Plan, checkpoints: Checkpoints) -> Trained:
+        return train_worker(lesson, plan, checkpoints, self.progress)
+
+    def fold(self, latents: np.ndarray, pairing: Pairing, device: str) -> Iterator[Fold]:
+        table = view(latents).to(pick_device(device))
+        return (fold_block(pairing.block(index), table) for index in range(len(pairing.blocks)))

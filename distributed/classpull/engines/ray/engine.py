@@ -1,0 +1,120 @@
+"""The engine that runs the stages on a Ray cluster. A handle is an object reference."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from classpull.config import RayConfig
+from classpull.core.autoencoder import Trained
+from classpull.core.pairs import Fold, Pairing
+from classpull.core.plan import Plan
+from classpull.engines.checkpoints import Checkpoints
+from classpull.engines.ray import tasks
+from classpull.engines.ray.resources import Bundle, Patience, fits
+from classpull.errors import InputError
+from classpull.io.location import Location
+from classpull.progress import Progress
+
+MOST_THREADS = 8
+"""These networks are small, and more threads than this slow a step down."""
+
+
+class RayEngine:
+    name = "ray"
+    streamed_pairs = 1_000_000_000
+
+    def __init__(self, config: RayConfig, progress: Progress, private: bool = False) -> None:
+        self.config, self.progress, self.num_workers = config, progress, config.num_workers
+        self.patience = Patience(config.wait_seconds, private, progress)
+        self.use_gpu = False
+        self.threads = 1
+
+    def claim(self, device: str, workers: int = 1) -> str:
+        """Wait for room for `workers`, decide on GPUs, and return the device that tasks should ask torch for."""
+        config = self.config
+        if (device, config.use_gpu) in [("cpu", True), ("cuda", False)]:
+            raise InputError(f"device={device!r} contradicts use_gpu={config.use_gpu}.")
+        offered = device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
+        self.use_gpu = offered if config.use_gpu is None else config.use_gpu
+        free = int(ray.available_resources().get("CPU", 0)) // workers
+        options = range(min(MOST_THREADS, free), 1, -1)
+        self.threads = next((n for n in options if fits([self._worker(n)] * workers)), 1)
+        self.patience.require([self._worker(self.threads)] * workers)
+        return device if self.use_gpu else "cpu"
+
+    def reserve(self, plan: Plan) -> Plan:
+        return replace(plan, device=self.claim(plan.device, self.num_workers))
+
+    @property
+    def small_task(self) -> Bundle:
+        """What a regressor slice, a fold task or a trial takes."""
+        return {"CPU": 1} | ({"GPU": self.config.gpu_fraction} if self.use_gpu else {})
+
+    @property
+    def slots(self) -> int:
+        """How many small tasks the cluster can run at once."""
+        total = ray.cluster_resources()
+        return max(1, int(min(total.get(name, 0) / amount for name, amount in self.small_task.items())))
+
+    def check_visible(self, where: Location) -> None:
+        tasks.check_visible(where)
+
+    def put(self, value: Any) -> ray.ObjectRef:
+        return ray.put(value)
+
+    def get(self, handle: ray.ObjectRef) -> Any:
+        self._next_done([handle], {"CPU": self.threads})
+        with tasks.own_errors():
+            return ray.get(handle)
+
+    def run(self, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
+        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=function.__name__)
+        value, done = call.remote(lambda *given: (function(*given), None), self.threads, *args)
+        self.get(done)  # raises the task's error without fetching its value
+        return value
+
+    def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
+        call = tasks.call.options(**self._options(), name=function.__name__, scheduling_strategy="SPREAD")
+        pending = {call.remote(function, 1, *args): index for index, args in enumerate(calls)}
+        try:
+            while pending:
+                done = self._next_done(list(pending), self.small_task)
+                yield pending.pop(done), self.get(done)
+        finally:
+            for unwanted in pending:
+                ray.cancel(unwanted)
+
+    def train(self, lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints) -> Trained:
+        from classpull.engines.ray.train import train_autoencoder
+
+        bundles = [self._worker(self.threads)] * self.num_workers
+
+        def tick(done: float) -> None:
+            self.patience.watch(bundles)
+            self.progress("autoencoder", done)
+
+        return train_autoencoder(lesson, plan, checkpoints, bundles, tick)
+
+    def fold(self, latents: ray.ObjectRef, pairing: Pairing, device: str) -> Iterator[Fold]:
+        from classpull.engines.ray.data import fold_pairs
+
+        return fold_pairs(latents, pairing, device, self._options(), self.slots)
+
+    def map_table(self, source: Any, convert: Callable, folder: Location | None) -> Iterator[pa.Table]:
+        from classpull.engines.ray.data import map_table
+
+        return map_table(source, convert, self._options(), folder)
+
+    def _worker(self, threads: int) -> Bundle:
+        return {"CPU": float(threads)} | ({"GPU": 1.0} if self.use_gpu else {}) | self.config.resources
+
+    def _options(self) -> dict[str, float]:
+        return {f"num_{name.lower()}s": amount for name, amount in self.small_task.items()}
+
+    def _next_done(self, handles: list[ray.ObjectRef], needs: Bundle) -> ray.ObjectRef:
+        while not (done := ray.wait(handles, timeout=2, fetch_local=False)[0]):
+            self.patience.watch([needs])
+        return done[0]

@@ -1,0 +1,52 @@
+"""Plain Ray tasks: the single stages, the independent regressors, and the look at shared storage."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from classpull.errors import ClusterError, InputError
+from classpull.io.location import Location
+
+
+@ray.remote(max_retries=5, max_calls=0)  # by default each GPU task would get a new process
+def call(function: Callable[..., Any], threads: int, *args: Any) -> Any:
+    import torch
+
+    torch.set_num_threads(threads)
+    return function(*args)
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raise a task's own error about the input, without Ray's wrapping."""
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        cause: BaseException | None = error.cause
+        while cause is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise getattr(cause, "cause", cause) from None
+
+
+@ray.remote(num_cpus=0)
+def _sees(where: Location) -> bool:
+    try:
+        return where.exists()
+    except OSError:
+        return False
+
+
+def check_visible(where: Location) -> None:
+    here = ray.get_runtime_context().get_node_id()
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in nodes]
+    seen = ray.get([_sees.options(scheduling_strategy=place).remote(where) for place in places])
+    if blind := [node["NodeManagerAddress"] for node, sees in zip(nodes, seen, strict=True) if not sees]:
+        raise ClusterError(
+            f"The nodes at {', '.join(blind)} cannot see {where}. Use a folder that every node mounts, or a URI."
+        )

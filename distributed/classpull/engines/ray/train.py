@@ -1,0 +1,87 @@
+"""The autoencoder on Ray Train. A worker that is restarted goes on from the run's own checkpoint."""
+
+import secrets
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from datetime import timedelta
+from typing import Any
+
+import ray
+import torch
+from ray import train
+from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from torch import distributed
+
+from classpull.core.autoencoder import Trained
+from classpull.core.numerics import pick_device
+from classpull.core.plan import Plan
+from classpull.engines.base import train_worker
+from classpull.engines.checkpoints import Checkpoints
+from classpull.engines.ray.resources import Bundle
+
+RESTARTS = 5
+
+
+def train_autoencoder(
+    lesson: ray.ObjectRef,
+    plan: Plan,
+    checkpoints: Checkpoints,
+    bundles: list[Bundle],
+    tick: Callable[[float], None],
+) -> Trained:
+    """`tick` hears the share done a few times a second, and may raise to give up."""
+    name = f"classpull-{secrets.token_hex(8)}"
+    threads = max(1, int(bundles[0]["CPU"]))
+    with tempfile.TemporaryDirectory() as scratch:
+        # Not TorchTrainer: its rendezvous listens on every interface, even for one worker.
+        trainer = DataParallelTrainer(
+            lambda: _worker(ray.get(lesson), plan, checkpoints, threads, name),
+            scaling_config=train.ScalingConfig(
+                num_workers=len(bundles), use_gpu="GPU" in bundles[0], resources_per_worker=bundles[0]
+            ),
+            run_config=train.RunConfig(
+                name=name, storage_path=scratch, failure_config=train.FailureConfig(max_failures=RESTARTS)
+            ),
+        )
+        result = _in_background(trainer.fit)
+        try:
+            while wait([result], timeout=0.25).not_done:
+                tick(float(_internal_kv_get(name) or 0))
+        finally:
+            _internal_kv_del(name)
+        return result.result().return_value
+
+
+def _in_background(function: Callable[[], Any]) -> Future:
+    """On the main thread, Train would take over Ctrl-C for good, and nobody could watch the resources."""
+    future: Future = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _worker(lesson: Any, plan: Plan, checkpoints: Checkpoints, threads: int, name: str) -> Trained:
+    torch.set_num_threads(threads)
+    rank, world = train.get_context().get_world_rank(), train.get_context().get_world_size()
+    if world > 1:
+        _join_process_group(rank, world, "nccl" if pick_device(plan.device).type == "cuda" else "gloo")
+    return train_worker(lesson, plan, checkpoints, lambda _, done: _internal_kv_put(name, str(done)), rank, world)
+
+
+def _join_process_group(rank: int, world: int, backend: str) -> None:
+    """Meet at the first worker, which listens on its node's own address only."""
+    listener = socket.create_server((ray.util.get_node_ip_address(), 0)) if rank == 0 else None
+    host, port = broadcast_from_rank_zero(listener and listener.getsockname())
+    store = distributed.TCPStore(host, port, world, rank == 0, master_listen_fd=listener.detach() if listener else None)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=world, timeout=timedelta(minutes=10))

@@ -1,0 +1,106 @@
+"""The first paper's classification setting around any scikit-learn classifier."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from classpull.estimators.centroid import CentroidTransformer
+from classpull.labels import as_vector, encode_labels, is_missing
+
+
+def _classifier_has(method: str) -> Any:
+    return available_if(lambda self: hasattr(getattr(self, "estimator_", self._estimator()), method))
+
+
+class CentroidClassifier(ClassifierMixin, BaseEstimator):
+    """Trains a classifier on the plain plus the mapped rows, and predicts on mapped rows.
+
+    Unlabelled rows go to the transformer alone. They never become a class, and `score` passes over them.
+
+    Parameters
+    ----------
+    estimator : classifier, default=None
+        None is logistic regression on standardised columns. Your own sees the rows in their own units.
+    transformer : CentroidTransformer, default=None
+        It is cloned and fitted. Wrap a fitted one in `sklearn.frozen.FrozenEstimator` to keep it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> CentroidClassifier().fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+    True
+    """
+
+    __metadata_request__fit: ClassVar = {"X_unlabeled": True, "groups": True}
+
+    def __init__(self, estimator: Any = None, transformer: Any = None) -> None:
+        self.estimator = estimator
+        self.transformer = transformer
+
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+        if getattr(y, "ndim", 1) == 2:
+            y = column_or_1d(y, warn=True)
+        transformer = CentroidTransformer() if self.transformer is None else clone(self.transformer)
+        self.transformer_ = transformer.fit(X, y, X_unlabeled=X_unlabeled, groups=groups)
+        labels = encode_labels(y, transformer.unlabeled_value)
+        rows = np.concatenate([transformer.unmapped(X)[labels.known], self._mapped(X)[labels.known]])
+        self.classes_ = labels.classes
+        # Its own labels where scikit-learn takes them, so that settings such as class_weight apply.
+        own = labels.classes.dtype.kind in "biuU" or all(isinstance(name, str) for name in labels.classes)
+        targets = (labels.classes if own else np.arange(len(labels.classes)))[labels.codes[labels.known]]
+        self.estimator_ = clone(self._estimator()).fit(rows, np.tile(targets, 2))
+        return self
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.transformer_.n_features_in_
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        return self.transformer_.feature_names_in_
+
+    def predict(self, X: Any) -> np.ndarray:
+        found = self._ask("predict", X)
+        return self.classes_[np.searchsorted(self.estimator_.classes_, found)]
+
+    @_classifier_has("predict_proba")
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._ask("predict_proba", X)
+
+    @_classifier_has("decision_function")
+    def decision_function(self, X: Any) -> np.ndarray:
+        return self._ask("decision_function", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the labelled rows."""
+        found, y = self.predict(X), as_vector(y)
+        known = ~is_missing(y, self.transformer_.unlabeled_value)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[known]
+        right = found[known] == y[known]
+        return accuracy_score(np.ones_like(right), right, sample_weight=weights)
+
+    def _ask(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self, "estimator_")
+        return getattr(self.estimator_, method)(self._mapped(X))
+
+    def _mapped(self, X: Any) -> np.ndarray:
+        return np.asarray(self.transformer_.transform(X))
+
+    def _estimator(self) -> Any:
+        if self.estimator is None:
+            return make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+        return self.estimator
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,1 @@
+"""Tables, images, named datasets and the model file."""

@@ -1,0 +1,122 @@
+"""A file or folder, on disk or behind a URI, that is only ever written whole."""
+
+import fcntl
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import pyarrow as pa
+from pyarrow import fs
+
+from classpull.errors import InputError
+
+
+@dataclass(frozen=True)
+class Location:
+    system: fs.FileSystem
+    path: str
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        """Local paths become absolute, because Ray's workers run in other directories."""
+        if isinstance(where, Location):
+            return where
+        if "://" not in str(where):
+            return cls(fs.LocalFileSystem(), str(Path(where).expanduser().resolve()))
+        try:
+            system, path = fs.FileSystem.from_uri(str(where))
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"Cannot open the {str(where).partition('://')[0]} URI: {error}") from None
+        return cls(system, path.rstrip("/"))
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.system, f"{self.path}/{name}")
+
+    def __str__(self) -> str:
+        return self.path if self.is_local else f"{self.system.type_name}://{self.path}"
+
+    @property
+    def is_local(self) -> bool:
+        return self.system.type_name == "local"
+
+    @property
+    def suffix(self) -> str:
+        return PurePosixPath(self.path).suffix.lower()
+
+    @property
+    def size(self) -> int:
+        return self.system.get_file_info(self.path).size
+
+    def exists(self) -> bool:
+        return self.system.get_file_info(self.path).type != fs.FileType.NotFound
+
+    def is_folder(self) -> bool:
+        return self.system.get_file_info(self.path).type == fs.FileType.Directory
+
+    def contains(self, other: "Location") -> bool:
+        same_system = self.system.type_name == other.system.type_name
+        return same_system and PurePosixPath(other.path).is_relative_to(self.path)
+
+    def files(self) -> list[str]:
+        """The paths of all files below, relative and sorted, without hidden ones."""
+        found = self.system.get_file_info(fs.FileSelector(self.path, recursive=True))
+        names = (info.path.removeprefix(self.path + "/") for info in found if info.is_file)
+        return sorted(name for name in names if not name.startswith(".") and "/." not in name)
+
+    def open(self) -> pa.NativeFile:
+        return self.system.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    def write(self, content: bytes | str) -> None:
+        with self.writing() as stream:
+            stream.write(content.encode() if isinstance(content, str) else content)
+
+    @contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """A stream whose bytes replace this file only if the block ends well."""
+        folder, _, name = self.path.rpartition("/")
+        draft = f"{folder}/.{name}.{secrets.token_hex(4)}.part"
+        try:
+            self.system.create_dir(folder or "/")
+            with self.system.open_output_stream(draft, compression=None) as stream:
+                yield stream
+            if self.is_local:
+                with Path(draft).open("rb") as written:
+                    os.fsync(written.fileno())
+            self.system.move(draft, self.path)
+        except BaseException:
+            with suppress(OSError):
+                self.system.delete_file(draft)
+            raise
+
+    def remove_folder(self) -> None:
+        with suppress(FileNotFoundError):
+            self.system.delete_dir(self.path)
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create this folder, and hold it against other runs where the filesystem has locks."""
+        try:
+            self.system.create_dir(self.path)
+        except OSError as error:
+            raise InputError(f"Cannot use {self} as the output folder: {error}") from None
+        if not self.is_local:
+            yield
+            return
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"Another run is writing to {self}. Wait for it, or choose another --out.") from None
+            except OSError:  # some network filesystems cannot lock a folder
+                pass
+            yield
+        finally:
+            os.close(descriptor)

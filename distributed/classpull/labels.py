@@ -1,0 +1,86 @@
+"""Labels of any type, some of them missing, as class numbers."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from classpull import limits
+from classpull.errors import InputError
+
+
+class Labels(NamedTuple):
+    classes: np.ndarray  # sorted
+    codes: np.ndarray  # (n,): a place in `classes`, or -1 for an unlabelled row
+
+    @property
+    def known(self) -> np.ndarray:
+        return self.codes >= 0
+
+
+def as_vector(y: Any, name: str = "y") -> np.ndarray:
+    """A 1-D array. A list becomes objects first, or NumPy would turn its NaN into the text 'nan'."""
+    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values[:, 0]
+    if values.ndim != 1:
+        raise InputError(f"{name} should be a 1d array with one value a row, but its shape is {values.shape}.")
+    return values
+
+
+def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
+    missing = pd.isna(values)
+    if values.dtype.kind in "OUT":
+        missing[~missing] = values[~missing] == ""
+    if unlabeled_value not in ("auto", None):
+        missing[~missing] = values[~missing] == unlabeled_value
+    return missing
+
+
+def encode_labels(y: Any, unlabeled_value: Any = "auto") -> Labels:
+    """Number the classes, and refuse labels that cannot be classes."""
+    values = as_vector(y)
+    known = ~is_missing(values, unlabeled_value)
+    codes = np.full(len(values), -1)
+    codes[known], classes = pd.factorize(values[known], sort=True)
+    if classes.dtype == object:  # such as numbers that had None among them
+        classes = pd.Series(classes, dtype=object).infer_objects().to_numpy()
+    _check_classes(classes, int(known.sum()), unlabeled_value)
+    return Labels(classes, codes)
+
+
+def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
+    """Group numbers. A row without a group is a group of its own."""
+    values = as_vector(groups, "groups")
+    if len(values) != n_rows:
+        raise InputError(f"groups has {len(values)} values, but X has {n_rows} rows.")
+    codes = pd.factorize(values)[0]
+    return np.where(is_missing(values), n_rows + np.arange(n_rows), codes)
+
+
+def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -> None:
+    names = classes.tolist()
+    numbers = [name for name in names if isinstance(name, Real)]
+    if not names:
+        raise InputError("There are no labels: every row's label is missing.")
+    if len(names) == 1:
+        raise InputError(f"The labels hold only one class, {names[0]!r}. Pulling classes apart takes two or more.")
+    if not np.isfinite(np.array(numbers, float)).all():
+        raise InputError("The labels contain infinity.")
+    if any(number % 1 for number in numbers) and len(names) > min(20, n_labelled / 4):
+        raise InputError(
+            f"Unknown label type: the labels look continuous, with {len(names):,} different numbers in "
+            f"{n_labelled:,} rows. classpull needs classes, so bin them first."
+        )
+    if n_labelled > 50 and len(names) > 0.9 * n_labelled or len(names) == n_labelled > 10:
+        raise InputError(
+            f"The labels look like unique IDs, not classes: {len(names):,} different values in {n_labelled:,} rows."
+        )
+    limits.check("classes", len(names), limits.CLASSES)
+    only_negative = [number for number in numbers if number < 0] == [-1]
+    if unlabeled_value == "auto" and only_negative and names != [-1, 1]:
+        raise InputError(
+            "-1 is among the labels, and may be scikit-learn's mark for an unlabelled row. "
+            "Set unlabeled_value=-1 if it is, or unlabeled_value=None if it is a class."
+        )
