@@ -99,9 +99,7 @@ class RayConfig(_Checked):
         resources: Mapping[str, float] | None = None,
         **others: Any,
     ) -> None:
-        super().__init__(
-            address=address, num_workers=num_workers, use_gpu=use_gpu, resources=resources or {}, **others
-        )
+        super().__init__(address=address, num_workers=num_workers, use_gpu=use_gpu, resources=resources or {}, **others)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # validate mappings directly
 

@@ -14,6 +14,11 @@ class Labels(NamedTuple):
     classes: np.ndarray  # sorted
     codes: np.ndarray  # (n,): a place in `classes`, or -1 for an unlabelled row
 
+    @classmethod
+    def absent(cls, n_rows: int) -> "Labels":
+        """For a fit that needs no labels: no classes, and all rows alike."""
+        return cls(np.empty(0), np.zeros(n_rows, int))
+
     @property
     def known(self) -> np.ndarray:
         return self.codes >= 0
@@ -73,7 +78,7 @@ def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -
             f"Unknown label type: the labels look continuous, with {len(names):,} different numbers in "
             f"{n_labelled:,} rows. classpull needs classes, so bin them first."
         )
-    if n_labelled > 50 and len(names) > 0.9 * n_labelled or len(names) == n_labelled > 10:
+    if (n_labelled > 50 and len(names) > 0.9 * n_labelled) or len(names) == n_labelled > 10:
         raise InputError(
             f"The labels look like unique IDs, not classes: {len(names):,} different values in {n_labelled:,} rows."
         )

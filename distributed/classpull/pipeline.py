@@ -27,11 +27,9 @@ from classpull.io.location import Location
 from classpull.planning import with_depth
 
 
-def fit(
-    engine: Engine, source: "Source", plan: Plan, folder: Location | None = None
-) -> tuple[Model, dict[str, Any]]:
+def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = None) -> tuple[Model, dict[str, Any]]:
     """Returns the model and a summary of the run. Unfinished work is kept below `folder`."""
-    plan = engine.reserve(plan)
+    plan = replace(plan, device=engine.claim(plan.device, engine.num_workers))
     run = Run(engine)
     with run.stage("scaling"):
         rows = source.load(engine)
@@ -54,9 +52,6 @@ def fit(
             slices = _regressors(run, engine.run(examples, encoded, fold, plan), plan)
     with run.stage("decoder"):
         model = engine.get(engine.run(assemble, rows, lens, encoded, slices, plan))
-
-    if folder:
-        (folder / FOLDER).remove_folder()
 
     run.summary["devices"]["autoencoder"] = trained.device
     run.summary["loss_curves"]["autoencoder"] = trained.curve
@@ -88,7 +83,13 @@ class Run:
     engine: Engine
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     summary: dict[str, Any] = field(
-        default_factory=lambda: {"n_pairs": 0, "pairs_streamed": 0, "seconds": {}, "devices": {}, "loss_curves": {}}
+        default_factory=lambda: {
+            "n_pairs": 0,
+            "pairs_streamed": 0,
+            "seconds": {},
+            "devices": {},
+            "loss_curves": {},
+        }
     )
 
     @contextmanager

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from classpull.core import network
 from classpull.core.latents import Encoded
-from classpull.core.numerics import Weights, chunks, even_sample, generator, linear, uniform, view
+from classpull.core.numerics import Weights, chunks, even_sample, generator, uniform, view
 from classpull.core.plan import Plan
 from classpull.core.preparation import Rows
 from classpull.core.scaling import Scaler

@@ -79,6 +79,10 @@ class Descent:
                     moment.masked_fill_(moment.abs() < 1e-30, 0)
             yield self.done
 
+    def finish(self, gradients: Gradients, n_rows: int, seed: int) -> None:
+        for _ in self.run(gradients, n_rows, seed):
+            pass
+
     @torch.no_grad()
     def _update(self, slopes: list[Tensor]) -> None:
         self.clock += 1

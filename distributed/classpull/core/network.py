@@ -27,12 +27,18 @@ def initial(plan: Plan, n_features: int, n_classes: int, maps: tuple[int, int] |
         "head": [plan.latent_size, n_classes] if plan.label_weight else [],
     }
     for name, sizes in stacks.items():
-        for i, (fan_in, fan_out) in enumerate(pairwise(sizes)):
-            weight = torch.randn(fan_out, fan_in, generator=rng) * (3 * fan_in) ** -0.5
-            if 0 < i < len(sizes) - 2 and fan_in == fan_out:
-                # Between two ReLUs the identity passes everything on, so depth 20 starts as depth 3 does.
-                weight = torch.eye(fan_in) + weight / 10
-            weights[f"{name}.{i}.weight"], weights[f"{name}.{i}.bias"] = weight, torch.zeros(fan_out)
+        weights |= dense_stack(name, sizes, rng)
+    return weights
+
+
+def dense_stack(name: str, sizes: list[int], rng: torch.Generator) -> Weights:
+    weights = {}
+    for i, (fan_in, fan_out) in enumerate(pairwise(sizes)):
+        weight = torch.randn(fan_out, fan_in, generator=rng) * (3 * fan_in) ** -0.5
+        if 0 < i < len(sizes) - 2 and fan_in == fan_out:
+            # Between two ReLUs the identity passes everything on, so depth 20 starts as depth 3 does.
+            weight = torch.eye(fan_in) + weight / 10
+        weights[f"{name}.{i}.weight"], weights[f"{name}.{i}.bias"] = weight, torch.zeros(fan_out)
     return weights
 
 

@@ -69,8 +69,7 @@ def train_slice(examples: Examples, features: range, plan: Plan) -> Weights:
         return gradients(parameters, rows.to(low), wanted.T, weight)
 
     descent = Descent(parameters, plan.regressor_schedule)
-    for _ in descent.run(step, len(inputs), seed):
-        pass
+    descent.finish(step, len(inputs), seed)
     trained = moved(dict(zip(PARTS, parameters, strict=True)), "cpu")
     return trained | {"curve": torch.tensor(descent.curve()), "on_cuda": torch.tensor(where.type == "cuda")}
 

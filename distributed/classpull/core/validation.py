@@ -29,11 +29,16 @@ class Split:
     labels: np.ndarray
 
 
-def hold_out(rows: Rows, plan: Plan, fold: int = 0) -> Split:
-    held = folds_of(rows.labels, rows.groups, FOLDS, plan.seed).numpy() == fold
+def held_rows(rows: Rows, seed: int, fold: int) -> np.ndarray:
+    held = folds_of(rows.labels, rows.groups, FOLDS, seed).numpy() == fold
     held &= np.isin(rows.labels, rows.labels[~held])  # every class stays in training
     if not held.any():
         raise InputError(f"Too few labelled rows ({len(held)}) or groups to hold some out for validation.")
+    return held
+
+
+def hold_out(rows: Rows, plan: Plan, fold: int = 0) -> Split:
+    held = held_rows(rows, plan.seed, fold)
     groups = None if rows.groups is None else rows.groups[~held]
     kept = Rows(rows.labelled[~held], rows.labels[~held], rows.unlabelled, groups)
     lens = choose_lens(kept, plan)

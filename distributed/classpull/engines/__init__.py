@@ -15,6 +15,14 @@ def inside_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def _address(ray: RayConfig | str) -> str:
+    return ray if isinstance(ray, str) else ray.address or ("auto" if inside_job() else "local")
+
+
+def is_private(ray: RayConfig | str) -> bool:
+    return _address(ray) == "local"
+
+
 def execute(work: Callable[[Any], Result], ray: RayConfig | str | None, progress: Progress = silent) -> Result:
     """Call `work(engine)` with the engine that `ray` names. On a private Ray, `work` is pickled."""
     if ray is None:
@@ -22,11 +30,10 @@ def execute(work: Callable[[Any], Result], ray: RayConfig | str | None, progress
 
         return work(LocalEngine(progress))
     config = RayConfig(ray) if isinstance(ray, str) else ray
-    address = config.address or ("auto" if inside_job() else "local")
-    if address == "local":
+    if is_private(ray):
         from classpull.engines.ray.private import on_private_ray
 
         return on_private_ray(work, config, progress)
     from classpull.engines.ray.connection import on_cluster
 
-    return on_cluster(work, address, config, progress)
+    return on_cluster(work, _address(ray), config, progress)

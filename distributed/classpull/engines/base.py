@@ -25,8 +25,8 @@ class Engine(Protocol):
     streamed_pairs: int
     """With pairing="auto", all pairs are streamed up to this many. Past it the closed form is used."""
 
-    def reserve(self, plan: Plan) -> Plan:
-        """Make sure that the plan's resources exist, and return it with the device that it gets."""
+    def claim(self, device: str, workers: int = 1) -> str:
+        """Make sure that there is room for `workers`, and return the device that work should ask torch for."""
 
     def check_visible(self, where: Location) -> None:
         """Raise unless every node can see this existing file or folder."""

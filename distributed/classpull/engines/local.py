@@ -1,7 +1,7 @@
 """The engine that runs every stage in the caller's process. A handle is the value itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,8 @@ class LocalEngine:
     num_workers: int = 1
     streamed_pairs: int = 0
 
-    def reserve(self, plan: Plan) -> Plan:
-        return replace(plan, device=pick_device(plan.device).type)
+    def claim(self, device: str, workers: int = 1) -> str:
+        return pick_device(device).type
 
     def check_visible(self, where: Location) -> None:
         """There is no other node."""

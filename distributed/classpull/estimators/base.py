@@ -15,6 +15,7 @@ from classpull.core.model import Model
 from classpull.core.numerics import float32_default
 from classpull.core.preparation import Rows
 from classpull.engines import execute
+from classpull.engines.checkpoints import FOLDER
 from classpull.errors import InputError
 from classpull.estimators.inputs import as_rows, dense, split_rows
 from classpull.io.location import Location
@@ -25,7 +26,7 @@ from classpull.progress import display
 
 ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
 """Settings that say where a fit ran. A saved model leaves them behind."""
-KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed")
+KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed", "image_shape")
 GPU_ROWS = 4096
 
 
@@ -44,8 +45,13 @@ class Transformer(TransformerMixin, BaseEstimator):
         Validation inside the fit keeps the rows of each of `groups` (n,) on one side.
         """
         rows, labels = self.prepare(X, y, X_unlabeled, groups)
-        source = pipeline.Source(rows.labels, rows)
-        return self.fit_source(source, labels.classes, len(rows.unlabelled))
+        self.fit_source(pipeline.Source(rows.labels, rows), labels.classes, len(rows.unlabelled))
+        self.clear_checkpoints()
+        return self
+
+    def clear_checkpoints(self) -> None:
+        if self.checkpoints:
+            (Location.of(self.checkpoints) / FOLDER).remove_folder()
 
     def prepare(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> tuple[Rows, Labels]:
         """Check the settings and the data as `fit` does, and remember the columns."""
@@ -56,7 +62,7 @@ class Transformer(TransformerMixin, BaseEstimator):
         X = dense(as_rows(self, X, reset=True))
         if len(X) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")
-        labels = Labels(np.empty(0), np.zeros(len(X), int)) if y is None else encode_labels(y, settings.unlabeled_value)
+        labels = Labels.absent(len(X)) if y is None else encode_labels(y, settings.unlabeled_value)
         none = X_unlabeled is None or np.shape(X_unlabeled)[:1] == (0,)
         return split_rows(X, labels, None if none else dense(as_rows(self, X_unlabeled)), groups), labels
 
@@ -67,7 +73,8 @@ class Transformer(TransformerMixin, BaseEstimator):
         folder = settings.checkpoints and Location.of(settings.checkpoints)
         with display(settings.verbose) as progress, float32_default(), torch.inference_mode(False):
             model, summary = execute(lambda on: pipeline.fit(on, source, plan, folder), settings.ray, progress)
-        return self.adopt(model, classes, summary)
+        counts = {"labelled_rows": len(source.labels), "unlabelled_rows": n_unlabelled}
+        return self.adopt(model, classes, summary | counts)
 
     def adopt(self, model: Model, classes: np.ndarray, summary: dict[str, Any]) -> Self:
         self.model_, self.classes_, self.summary_ = model, classes, summary
@@ -117,7 +124,7 @@ class Transformer(TransformerMixin, BaseEstimator):
             "columns": None if names is None else names.tolist(),
             "classes": self.classes_.tolist() if plain else [_plain(name) for name in self.classes_],
             "classes_dtype": self.classes_.dtype.str,
-            "summary": {key: self.summary_[key] for key in KEPT_SUMMARY},
+            "summary": {key: self.summary_[key] for key in KEPT_SUMMARY if key in self.summary_},
             "table": self.table_,
         }
         write_model(Location.of(path), self.model_.weights, description)

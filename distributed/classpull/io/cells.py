@@ -29,7 +29,9 @@ def check_finite(rows: Any, names: Sequence[str] | None = None) -> None:
     if stored.size and np.isinf([np.fmax.reduce(stored, None), np.fmin.reduce(stored, None)]).any():
         row, column = (int(found[0]) for found in (abs(rows) == np.inf).nonzero())
         name = column if names is None else repr(names[column])
-        raise InputError(f"There is infinity in row {row} (counting from 0), column {name}. Use NaN for a missing cell.")
+        raise InputError(
+            f"There is infinity in row {row} (counting from 0), column {name}. Use NaN for a missing cell."
+        )
 
 
 def is_text(column: pa.ChunkedArray) -> bool:
@@ -38,7 +40,13 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 
 def is_number(column: pa.ChunkedArray) -> bool:
-    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+    checks = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_decimal,
+        pa.types.is_boolean,
+        pa.types.is_null,
+    )
     return any(check(column.type) for check in checks)
 
 
@@ -73,7 +81,10 @@ def parse(column: pa.ChunkedArray, decimal: str = ".") -> tuple[np.ndarray, np.n
 def numbers(column: pa.ChunkedArray, name: str, decimal: str, first_row: int | None = 0) -> np.ndarray:
     """The column's numbers. `first_row` is the number of data rows before these, if it is known."""
     values, strays = parse(column, decimal)
-    for wrong, problem in ((strays, "is not a plain number"), (np.flatnonzero(np.isinf(values)), "is infinite")):
+    for wrong, problem in (
+        (strays, "is not a plain number"),
+        (np.flatnonzero(np.isinf(values)), "is infinite"),
+    ):
         if len(wrong):
             row = "" if first_row is None else f", data row {first_row + wrong[0] + 1}"
             raise InputError(

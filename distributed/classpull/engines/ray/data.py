@@ -73,7 +73,9 @@ def map_table(
 
     pieces = source.pieces()
     with _own_context():
-        mapped = ray.data.range(len(pieces), override_num_blocks=len(pieces)).map_batches(read, batch_size=None, **options)
+        mapped = ray.data.range(len(pieces), override_num_blocks=len(pieces)).map_batches(
+            read, batch_size=None, **options
+        )
         yield from mapped.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
 
 

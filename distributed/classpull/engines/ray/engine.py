@@ -1,7 +1,6 @@
 """The engine that runs the stages on a Ray cluster. A handle is an object reference."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -44,9 +43,6 @@ class RayEngine:
         self.threads = next((n for n in options if fits([self._worker(n)] * workers)), 1)
         self.patience.require([self._worker(self.threads)] * workers)
         return device if self.use_gpu else "cpu"
-
-    def reserve(self, plan: Plan) -> Plan:
-        return replace(plan, device=self.claim(plan.device, self.num_workers))
 
     @property
     def small_task(self) -> Bundle:
@@ -107,6 +103,13 @@ class RayEngine:
         from classpull.engines.ray.data import map_table
 
         return map_table(source, convert, self._options(), folder)
+
+    def search(self, *description: Any) -> None:
+        """Run a search, described by the leading arguments of `tune.run_search`."""
+        from classpull.engines.ray.tune import run_search
+
+        needs = self.small_task
+        run_search(*description, needs=needs, slots=self.slots, tick=lambda: self.patience.watch([needs]))
 
     def _worker(self, threads: int) -> Bundle:
         return {"CPU": float(threads)} | ({"GPU": 1.0} if self.use_gpu else {}) | self.config.resources

@@ -29,10 +29,14 @@ def fits(bundles: list[Bundle]) -> bool:
 def can_grow() -> bool:
     """Whether an autoscaler may add nodes."""
     config = ray._private.state.state.get_cluster_config()
-    if config and any(group.max_count > 1 or not fits([dict(group.resources)]) for group in config.node_group_configs if group.max_count):
+    if config and any(
+        group.max_count > 1 or not fits([dict(group.resources)])
+        for group in config.node_group_configs
+        if group.max_count
+    ):
         return True
     status = ray.experimental.internal_kv._internal_kv_get("__autoscaling_status")  # the older autoscaler
-    return b"autoscaler_report" in (status or b"") and b"node_type_mapping\": {}" not in status
+    return b"autoscaler_report" in (status or b"") and b'node_type_mapping": {}' not in status
 
 
 class Patience:

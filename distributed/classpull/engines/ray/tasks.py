@@ -1,6 +1,8 @@
 """Plain Ray tasks: the single stages, the independent regressors, and the look at shared storage."""
 
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +19,25 @@ def call(function: Callable[..., Any], threads: int, *args: Any) -> Any:
 
     torch.set_num_threads(threads)
     return function(*args)
+
+
+def watched(function: Callable[[], Any], tick: Callable[[], None]) -> Any:
+    """Call `function` on another thread, and `tick` on this one a few times a second.
+
+    On the main thread, Train and Tune would take over Ctrl-C, and nobody could watch the resources.
+    """
+    result: Future = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(function())
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while wait([result], timeout=0.25).not_done:
+        tick()
+    return result.result()
 
 
 @contextmanager

@@ -3,9 +3,7 @@
 import secrets
 import socket
 import tempfile
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from datetime import timedelta
 from typing import Any
 
@@ -23,6 +21,7 @@ from classpull.core.plan import Plan
 from classpull.engines.base import train_worker
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray.resources import Bundle
+from classpull.engines.ray.tasks import watched
 
 RESTARTS = 5
 
@@ -48,27 +47,10 @@ def train_autoencoder(
                 name=name, storage_path=scratch, failure_config=train.FailureConfig(max_failures=RESTARTS)
             ),
         )
-        result = _in_background(trainer.fit)
         try:
-            while wait([result], timeout=0.25).not_done:
-                tick(float(_internal_kv_get(name) or 0))
+            return watched(trainer.fit, lambda: tick(float(_internal_kv_get(name) or 0))).return_value
         finally:
             _internal_kv_del(name)
-        return result.result().return_value
-
-
-def _in_background(function: Callable[[], Any]) -> Future:
-    """On the main thread, Train would take over Ctrl-C for good, and nobody could watch the resources."""
-    future: Future = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
 
 
 def _worker(lesson: Any, plan: Plan, checkpoints: Checkpoints, threads: int, name: str) -> Trained:

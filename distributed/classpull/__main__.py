@@ -1,0 +1,5 @@
+"""`python -m classpull`."""
+
+from classpull.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The command line. Each command imports its work only when it runs, so `--help` needs neither torch nor Ray."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from classpull import __version__
+from classpull.cli import evaluate, fit, predict, reproduce, transform, tune
+from classpull.cli.options import Version
+from classpull.errors import ClusterError, InputError
+
+FAILED_RUN, BAD_INPUT = 1, 2
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (
+    fit.fit,
+    transform.transform,
+    predict.predict,
+    evaluate.evaluate,
+    tune.tune,
+    reproduce.reproduce,
+):
+    app.command(no_args_is_help=True)(command)
+
+
+@app.callback(invoke_without_command=True)
+def about(version: Version = False) -> None:
+    """Learn a map that pulls each row toward the centre of its class, in your own columns."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 on success, 1 if the run failed, 2 for bad input, and 130 if it was interrupted."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as for Ctrl-C
+    try:
+        app(arguments, prog_name="classpull")
+    except (InputError, ClusterError, OSError, MemoryError, FloatingPointError) as error:
+        print(f"Error: {error or type(error).__name__}", file=sys.stderr)
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED_RUN)

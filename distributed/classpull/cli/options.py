@@ -1,0 +1,89 @@
+"""The arguments and options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Text = str | None
+Columns = list[str] | None
+
+
+def _column(purpose: str) -> Any:
+    return Option(metavar="COLUMN", help=purpose)
+
+
+Version = Annotated[bool, Option("--version", help="Print the version.")]
+Data = Annotated[
+    str, Argument(help="A CSV, TSV, xlsx, Parquet or NPZ file, an IDX or image folder, or a dataset's name.")
+]
+Model = Annotated[str, Argument(help="A model file, or the folder that holds it.")]
+OutFolder = Annotated[str, Option(metavar="DIR", help="A folder or URI for the results.")]
+OutFile = Annotated[
+    str, Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .npz file. With --ray, a folder too.")
+]
+Label = Annotated[Text, _column("The column of classes. An empty cell is an unlabelled row.")]
+Group = Annotated[Text, _column("Rows that share this column's value are held out together.")]
+Keep = Annotated[Columns, _column("Not a feature, but carried to the output. Repeatable.")]
+Drop = Annotated[Columns, _column("Not a feature, and left out of the output. Repeatable.")]
+Use = Annotated[Columns, _column("A feature, though it looks like an ID. Repeatable.")]
+Categorical = Annotated[Columns, _column("A text column to use as an input. It comes out unchanged. Repeatable.")]
+Transpose = Annotated[bool, Option("--transpose", help="The samples are the columns.")]
+Transposed = Annotated[
+    bool | None,
+    Option("--transpose/--no-transpose", help="The samples are the columns. Default: as in the fit."),
+]
+Labels = Annotated[Text, Option(metavar="FILE", help="A second table with the labels, matched by ID.")]
+Unlabeled = Annotated[Text, Option(metavar="DATA", help="More rows, without labels.")]
+UnlabeledValue = Annotated[
+    Text, Option(metavar="LABEL", help="A label that marks unlabelled rows, such as -1, or 'none'.")
+]
+Method = Annotated[Text, Option(metavar="centroid|mahalanobis", help="Default: centroid.")]
+Config = Annotated[Text, Option(metavar="FILE", help="YAML whose keys are the estimator's parameters.")]
+Ray = Annotated[Text, Option(metavar="local|auto|ADDRESS", help="A private Ray, or a cluster. A Ray job uses its own.")]
+Seed = Annotated[int | None, Option(min=0, metavar="N", help="Default: 0.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished model.")]
+
+
+def _learning_options(
+    data: Data,
+    out: OutFolder,
+    label: Label = None,
+    method: Method = None,
+    config: Config = None,
+    ray: Ray = None,
+    seed: Seed = None,
+    group: Group = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    use: Use = None,
+    categorical: Categorical = None,
+    transpose: Transpose = False,
+    labels: Labels = None,
+    unlabeled: Unlabeled = None,
+    unlabeled_value: UnlabeledValue = None,
+) -> None: ...
+
+
+def learning_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that describe labelled data and an estimator.
+
+    The command takes (estimator, the settings that the user gave, the data request, out), then its own options.
+    """
+    shared = inspect.signature(_learning_options).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind is p.KEYWORD_ONLY]
+
+    def run(**values: Any) -> None:
+        from classpull.io.dataset import Request
+        from classpull.workflows.settings import build_estimator
+
+        about = [values.pop(name) for name in ("config", "method", "ray", "seed", "unlabeled_value")]
+        described = {field.name: value for field in fields(Request) if (value := values.pop(field.name)) is not None}
+        command(*build_estimator(*about), Request(**described), **values)
+
+    run.__name__, run.__doc__ = command.__name__, command.__doc__
+    run.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
+    run.__annotations__ = {p.name: p.annotation for p in [*shared.values(), *own]}
+    return run

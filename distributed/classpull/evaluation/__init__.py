@@ -1,0 +1,1 @@
+"""Held-out protocols, their metrics, and the reports."""

@@ -1,0 +1,123 @@
+"""The classifiers that judge the transform, and those that a user would pick instead of it."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.decomposition import PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_selection import SelectKBest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC, LinearSVC
+from torch import Tensor
+from torch.nn import functional as F
+
+from classpull.core import network
+from classpull.core.descent import Descent, Schedule
+from classpull.core.numerics import generator, sample, view
+
+NCA_ROWS = 1000
+
+
+class NeuralNetwork:
+    """One hidden layer of 100 ReLU units, trained by Adam. The paper does not describe its own."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        rows, labels = view(X).float(), view(y)
+        self.weights = network.dense_stack("net", [X.shape[1], 100, int(y.max()) + 1], generator(self.seed, "net"))
+        parameters = [value.requires_grad_() for value in self.weights.values()]
+
+        def gradients(batch: Tensor, _: torch.Generator) -> tuple[Tensor, list[Tensor]]:
+            loss = F.cross_entropy(network.run(self.weights, "net", rows[batch]), labels[batch])
+            return loss.detach(), list(torch.autograd.grad(loss, parameters))
+
+        schedule = Schedule(steps=max(300, len(X) // 8), batch_size=128, learning_rate=3e-3, weight_decay=0.01)
+        Descent(parameters, schedule).finish(gradients, len(X), self.seed)
+        return self
+
+    @torch.no_grad()
+    def predict_proba(self, X: np.ndarray) -> np.ndarray:
+        return network.run(self.weights, "net", view(X).float()).softmax(1).numpy()
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.predict_proba(X).argmax(1)
+
+
+class TunedSVM:
+    """An RBF SVM with C and gamma chosen by three-fold cross-validation."""
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        self.rows, self.unit = X, X.var(0).sum() or 1.0
+        splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
+        folds = splitter(min(3, len(y)), shuffle=True, random_state=0)
+        distances = euclidean_distances(X, squared=True) / self.unit
+        search = {
+            gamma: GridSearchCV(SVC(kernel="precomputed"), {"C": [1, 10, 100]}, cv=folds, error_score=0).fit(
+                np.exp(-gamma * distances), y
+            )
+            for gamma in (0.1, 0.3, 1, 3)
+        }
+        self.gamma, self.best = max(search.items(), key=lambda item: item[1].best_score_)
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        def kernel(part: np.ndarray) -> np.ndarray:
+            return np.exp(-self.gamma / self.unit * euclidean_distances(part, self.rows, squared=True))
+
+        return np.concatenate([self.best.predict(kernel(X[i : i + 2000])) for i in range(0, len(X), 2000)])
+
+
+def _reduced(X: np.ndarray, most: int) -> list[Any]:
+    return [PCA(min(most, len(X)), random_state=0)] if X.shape[1] > min(most, len(X)) else []
+
+
+def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
+    rounds = int(np.clip(600 // len(np.unique(y)), 5, 100))
+    trees = HistGradientBoostingClassifier(
+        max_iter=rounds,
+        max_bins=63,
+        min_samples_leaf=min(20, len(y) // 20 + 1),
+        early_stopping=False,
+        random_state=0,
+    )
+    return make_pipeline(SelectKBest(k=min(300, X.shape[1])), trees).fit(X, y)
+
+
+def _lda(X: np.ndarray, y: np.ndarray) -> Any:
+    return make_pipeline(*_reduced(X, 800), LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")).fit(X, y)
+
+
+def _nca(X: np.ndarray, y: np.ndarray) -> Any:
+    some = sample(len(y), NCA_ROWS, 0)
+    nca = NeighborhoodComponentsAnalysis(max_iter=30, random_state=0)
+    return make_pipeline(*_reduced(X[some], 50), nca, KNeighborsClassifier(min(3, len(y)))).fit(X[some], y[some])
+
+
+Fit = Callable[[np.ndarray, np.ndarray], Any]
+SVM, NETWORK = "linear SVM", "neural network"
+JUDGES: dict[str, Fit] = {
+    SVM: lambda X, y: LinearSVC(random_state=0).fit(X, y),
+    NETWORK: lambda X, y: NeuralNetwork().fit(X, y),
+}
+PEERS: dict[str, Fit] = {
+    "logistic regression": lambda X, y: LogisticRegression(max_iter=500).fit(X, y),
+    "tuned RBF SVM": lambda X, y: TunedSVM().fit(X, y),
+    "gradient boosting": _boosting,
+    "LDA": _lda,
+    "NCA": _nca,
+}
+
+
+def predictions(fit: Fit, X: np.ndarray, y: np.ndarray, X_test: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # of slow convergence, and of constant columns
+        return fit(X, y).predict(X_test)

@@ -1,0 +1,104 @@
+"""Everything that is fitted and measured on one split. Test rows reach no fit."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.metrics import roc_auc_score
+
+from classpull.core.numerics import even_sample, sample
+from classpull.core.scaling import ColumnStats, plain_scaler
+from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
+from classpull.evaluation.clustering import STARTS, cluster
+
+CLASSIFIER_ROWS = 4000
+SHOWN_ROWS = 1000
+HIDDEN_CLASSES = 5
+
+
+@dataclass(frozen=True)
+class Data:
+    X: np.ndarray
+    codes: np.ndarray  # -1 where a row is unlabelled
+    groups: np.ndarray | None
+    unlabelled: np.ndarray | None
+    image_shape: tuple[int, ...] | None
+
+
+@dataclass
+class Outcome:
+    test: np.ndarray
+    predictions: dict[str, np.ndarray] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    clustering: dict[str, dict[str, dict]] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)  # for the pictures
+
+
+def classifier_scale(train: np.ndarray, pixels: bool) -> Callable[[np.ndarray], np.ndarray]:
+    """Pixels go into [0, 1] and other columns are standardised, as `train` says. Missing cells get its mean."""
+    stats = ColumnStats.of(train)
+    scaler = plain_scaler(stats, "shared" if pixels else "standard")
+    offset = ((stats.mean - stats.low.min()) / scaler.spread).float() if pixels else 0
+    return lambda rows: (scaler(rows) + offset).numpy()
+
+
+def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, detailed: bool) -> Outcome:
+    outcome, began = Outcome(test), time.perf_counter()
+    groups = None if data.groups is None else data.groups[train]
+    fitted = clone(transformer).set_params(unlabeled_value=-1, ray=None, checkpoints=None, verbose=False)
+    fitted.set_output(transform="default").fit(data.X[train], data.codes[train], data.unlabelled, groups)
+    outcome.seconds["transform"] = time.perf_counter() - began
+
+    train = train[data.codes[train] >= 0]
+    if len(train) > CLASSIFIER_ROWS:  # in the data's own class shares, but with no class left out
+        some = np.union1d(
+            sample(len(train), CLASSIFIER_ROWS, 0),
+            even_sample(data.codes[train], 5 * len(fitted.classes_), 0),
+        )
+        train = train[some]
+    X, y, X_test, y_test = data.X[train], data.codes[train], data.X[test], data.codes[test]
+    scale = classifier_scale(X, data.image_shape is not None)
+    before, before_test, mapped_test = scale(X), scale(X_test), fitted.transform(X_test)
+    same_space = getattr(fitted, "output", None) == "input"
+    unmapped = fitted.unmapped(X)
+    rescale = scale if same_space else classifier_scale(unmapped, pixels=False)
+    after, after_test = rescale(np.concatenate([unmapped, fitted.transform(X)])), rescale(mapped_test)
+
+    settings = {f"{name}, before": (fit, before, y, before_test) for name, fit in JUDGES.items()}
+    settings |= {f"{name}, after": (fit, after, np.tile(y, 2), after_test) for name, fit in JUDGES.items()}
+    settings |= {name: (fit, before, y, before_test) for name, fit in PEERS.items()}
+    for name, setting in settings.items():
+        began = time.perf_counter()
+        outcome.predictions[name] = predictions(*setting)
+        outcome.seconds[name] = time.perf_counter() - began
+    sides = {"before": before_test, "after": after_test}
+    outcome.clustering = {
+        start: {side: cluster(rows, y_test, start) for side, rows in sides.items()} for start in STARTS
+    }
+
+    if detailed:
+        shown = even_sample(y_test, SHOWN_ROWS, 0)
+        outcome.details = {
+            "labels": y_test[shown],
+            "rows": {side: rows[shown] for side, rows in sides.items()},
+            "images": data.image_shape if same_space else None,
+            "loss_curves": fitted.summary_["loss_curves"],
+            "novelty": fitted.novelty(X_test),
+            "unknown_class_auc": _unknown_class_auc(fitted, X, y, X_test, y_test),
+        }
+    return outcome
+
+
+def _unknown_class_auc(
+    fitted: Any, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray
+) -> float | None:
+    """Hide a class from a fit, and see whether novelty picks out its test rows. The networks play no part in it."""
+    hasty = clone(fitted).set_params(epochs=1)
+    hasty.set_params(**{"regressor_steps": 1} if "regressor_steps" in hasty.get_params() else {"depth": 1})
+    if len(np.unique(y)) < 3 or len(classes := np.unique(y_test)) < 2:
+        return None
+    hidden = classes[sample(len(classes), HIDDEN_CLASSES, 0)]
+    return float(np.mean([roc_auc_score(y_test == c, hasty.fit(X[y != c], y[y != c]).novelty(X_test)) for c in hidden]))

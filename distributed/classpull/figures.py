@@ -1,0 +1,116 @@
+"""The pictures, as PNG bytes. They are drawn without pyplot, so the caller's plots are untouched."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
+
+NAMED_CLASSES = 20
+
+
+def _panels(count: int, width: float = 4.6, height: float = 3.6, columns: int = 4) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = -(-count // columns)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _png(figure: Figure) -> bytes:
+    saved = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
+        figure.savefig(saved, format="png", dpi=100)
+    return saved.getvalue()
+
+
+def _literal(name: str) -> str:
+    """A class's name, shortened, and safe from being read as mathematics."""
+    return (name if len(name) <= 18 else name[:17] + "…").replace("$", r"\$")
+
+
+def embed(rows: np.ndarray) -> np.ndarray:
+    """t-SNE's two dimensions."""
+    if len(rows) < 5 or not rows.std(0).any():
+        return np.zeros((len(rows), 2))
+    rows = PCA(min(30, *rows.shape), random_state=0).fit_transform(rows)
+    start = "pca" if rows.shape[1] > 1 else "random"
+    return TSNE(perplexity=min(30, len(rows) / 4), max_iter=500, init=start, random_state=0).fit_transform(rows)
+
+
+def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]) -> bytes:
+    figure, panels = _panels(len(points), height=4.2)
+    palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
+    present = np.unique(labels)
+    for axes, (title, xy) in zip(panels, points.items(), strict=True):
+        dots = [axes.scatter(*xy[labels == c].T, s=12, color=palette(c % palette.N), linewidths=0) for c in present]
+        axes.set(title=title, xticks=[], yticks=[])
+        axes.spines[:].set_visible(False)
+    if len(classes) <= NAMED_CLASSES:
+        figure.legend(dots, [_literal(classes[c]) for c in present], loc="outside right", frameon=False, markerscale=2)
+    return _png(figure)
+
+
+def confusion(counts: np.ndarray, classes: Sequence[str]) -> bytes:
+    figure, (axes,) = _panels(1, 6, 5.2)
+    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set(xlabel="predicted class", ylabel="true class")
+    if len(classes) <= NAMED_CLASSES:
+        names = [_literal(name) for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=45 * (max(map(len, names)) > 3))
+        axes.set_yticks(range(len(names)), names)
+        for row, column in zip(*counts.nonzero(), strict=True):
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
+    return _png(figure)
+
+
+def loss_curves(curves: Mapping[str, list[float]]) -> bytes:
+    figure, panels = _panels(len(curves), height=3)
+    for axes, (title, losses) in zip(panels, curves.items(), strict=True):
+        axes.plot(np.linspace(0, 100, len(losses) + 1)[1:], losses)
+        axes.set(title=title, xlabel="% of training", ylabel="training loss", yscale="log")
+    return _png(figure)
+
+
+def novelty(scores: np.ndarray, right: np.ndarray) -> bytes:
+    figure, (axes,) = _panels(1, 7, 3)
+    capped = scores.clip(max=np.quantile(scores, 0.99))
+    names = ["classified rightly", "classified wrongly"]
+    axes.hist([capped[right], capped[~right]], bins=30, stacked=True, label=names)
+    axes.set(xlabel="novelty", ylabel="held-out rows")
+    axes.legend(frameon=False)
+    return _png(figure)
+
+
+def images(rows: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> bytes:
+    """One strip of images for each entry, with values in [0, 1]."""
+    figure, panels = _panels(len(rows), 9, 1.3, columns=1)
+    for axes, (title, strip) in zip(panels, rows.items(), strict=True):
+        pictures = strip.reshape(len(strip), *shape[:2], -1).clip(0, 1)
+        pictures = pictures[..., :3] if pictures.shape[3] >= 3 else pictures[..., 0]
+        axes.imshow(np.concatenate(list(pictures), 1), cmap="gray", vmin=0, vmax=1)
+        axes.set(ylabel=title, xticks=[], yticks=[])
+    return _png(figure)
+
+
+def lines(
+    series: Mapping[str, tuple[Sequence, Sequence]], x: str, y: str, joined: bool = True, log: bool = False
+) -> bytes:
+    figure, (axes,) = _panels(1, 7, 4)
+    for name, (xs, ys) in series.items():
+        axes.plot(xs, ys, "o-" if joined else "o", label=name)
+    ticks = sorted({value for xs, _ in series.values() for value in xs})
+    axes.set(xlabel=x, ylabel=y, xscale="log" if log else "linear")
+    axes.set_xticks(ticks, [str(tick) for tick in ticks])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    return _png(figure)

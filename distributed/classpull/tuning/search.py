@@ -1,0 +1,129 @@
+"""`tune`: search, pick a winner that has really earned it, and refit on all rows."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from classpull.config import RayConfig
+from classpull.core.validation import held_rows
+from classpull.engines import execute, is_private
+from classpull.engines.checkpoints import FOLDER, fingerprint
+from classpull.errors import InputError
+from classpull.estimators.centroid import CentroidTransformer
+from classpull.io.location import Location
+from classpull.pipeline import Source
+from classpull.progress import display
+from classpull.tuning.space import Space, checked_space, default_space
+from classpull.tuning.trial import RUNGS, Trials
+
+TRIALS = 30
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Search:
+    estimator: Any
+    """The winner, fitted on all rows."""
+    best: dict[str, Any]
+    """What the winner changes. Empty if nothing clearly beat the defaults."""
+    trials: list[Record]
+    """Each trial's `settings`, last `rung` (1 to 3; 0 if it failed) and `score` there. The defaults come first."""
+
+
+def tune(
+    X: Any,
+    y: Any,
+    estimator: Any = None,
+    *,
+    space: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    minutes: float | None = None,
+    X_unlabeled: Any = None,
+    groups: Any = None,
+    ray: RayConfig | str | None = None,
+    checkpoints: str | os.PathLike[str] | Location | None = None,
+    verbose: bool = False,
+) -> Search:
+    """Search the settings of `estimator` (default: `CentroidTransformer`) with Ray Tune, Optuna and ASHA.
+
+    `space` maps a setting to a list of choices or to {"low", "high", "log"}. The search ends after `trials`
+    (30 if neither is given) or `minutes`. With `checkpoints`, the same call resumes an interrupted search.
+    """
+    if (trials is not None and trials < 1) or (minutes is not None and minutes <= 0):
+        raise InputError(f"The budget should be positive, but trials={trials} and minutes={minutes}.")
+    estimator, shared, classes = _prepared(X, y, estimator, groups, X_unlabeled)
+    space = default_space(shared.settings) if space is None else checked_space(space, shared.settings)
+    ray = ray or shared.settings.ray or RayConfig()
+    log = None
+    if checkpoints is not None:
+        key = fingerprint(shared.rows, shared.plan({}), space)
+        log = Location.of(checkpoints) / FOLDER / f"trials-{key}.json"
+    count = trials or (None if minutes else TRIALS)
+
+    with display(verbose) as progress:
+        records = execute(lambda engine: _search(engine, shared, space, count, minutes, log), ray, progress)
+    best = winner(records)
+    # A private Ray has this machine's cores only, and starting another would take longer than the fit.
+    estimator.set_params(**best, ray=None if is_private(ray) else ray, checkpoints=checkpoints, verbose=verbose)
+    estimator.fit_source(Source(shared.rows.labels, shared.rows), classes, len(shared.rows.unlabelled))
+    estimator.set_params(checkpoints=None)
+    if checkpoints is not None:
+        (Location.of(checkpoints) / FOLDER).remove_folder()
+    return Search(estimator, best, [{k: v for k, v in record.items() if k != "by_row"} for record in records])
+
+
+def trainable(X: Any, y: Any, estimator: Any = None, *, groups: Any = None, X_unlabeled: Any = None) -> Callable:
+    """A function for your own `ray.tune.Tuner`. Its config holds settings of `estimator`.
+
+    It reports `score`, which is to be maximised, at each `rung` from 1 to 3.
+    """
+    from classpull.engines.ray.tune import as_trainable
+
+    return as_trainable(_prepared(X, y, estimator, groups, X_unlabeled)[1])
+
+
+def winner(records: list[Record]) -> dict[str, Any]:
+    """The best finished trial, if it beats the defaults by more than two standard errors on the same rows."""
+    finished = [record for record in records if record["rung"] == RUNGS]
+    if not finished or finished[0]["settings"]:  # time ran out before the defaults had their score
+        return {}
+    best = max(finished, key=lambda record: record["score"])
+    gains = np.subtract(best["by_row"], finished[0]["by_row"])
+    return best["settings"] if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else {}
+
+
+def _prepared(X: Any, y: Any, estimator: Any, groups: Any, X_unlabeled: Any) -> tuple[Any, Trials, np.ndarray]:
+    estimator = CentroidTransformer() if estimator is None else clone(estimator)
+    if y is None:
+        raise InputError("Trials are scored on held-out labelled rows, and there are no labels.")
+    rows, labels = estimator.prepare(X, y, X_unlabeled, groups)
+    if (plan := Trials(rows, estimator.settings()).plan({})).search_width:
+        estimator.set_params(depth=3)  # the paper's choice stands in for a search within the search
+    held_rows(rows, plan.seed, fold=1)  # refuses too few rows before Ray starts
+    estimator.set_params(random_state=plan.seed)
+    return estimator, Trials(rows, estimator.settings()), labels.classes
+
+
+def _search(
+    engine: Any, shared: Trials, space: Space, count: int | None, minutes: float | None, log: Location | None
+) -> list[Record]:
+    records: list[Record] = json.loads(log.read()) if log and log.exists() else []
+    settings = shared.settings.model_copy(update={"device": engine.claim(shared.settings.device), "checkpoints": None})
+
+    def keep(record: Record) -> None:
+        records.append(record)
+        if log:
+            log.write(json.dumps(records))
+        engine.progress("trials", len(records) / (count or len(records) + 1))
+
+    engine.progress("trials", len(records) / (count or len(records) + 1))
+    if count is None or len(records) < count:
+        left = None if count is None else count - len(records)
+        engine.search(replace(shared, settings=settings), space, list(records), left, minutes, keep)
+    engine.progress("trials", 1)
+    return sorted(records, key=lambda record: bool(record["settings"]))

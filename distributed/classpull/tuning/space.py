@@ -1,0 +1,69 @@
+"""Search spaces: for each setting, a list of choices or a range {low, high, log}."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from classpull.config import DEPTHS, CentroidSettings, Settings, suggest
+from classpull.errors import InputError
+
+Space = dict[str, list[Any] | dict[str, Any]]
+
+CENTROID: Space = {
+    "hidden_sizes": [[128], [256], [512], [128, 128], [256, 256], [512, 256], [256, 256, 256]],
+    "latent_size": [16, 32, 64],
+    "noise": ["auto", 0.0, 0.1, 0.3, 0.6],
+    "weight_decay": {"low": 1e-3, "high": 1.0, "log": True},
+    "learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
+}
+MAHALANOBIS: Space = {"depth": list(DEPTHS), "hidden_size": [64, 128, 256, 512]}
+SEARCHABLE = {
+    *("hidden_sizes", "latent_size", "autoencoder", "depth", "hidden_size", "n_components", "metric_rank"),
+    *(
+        "metric_weight",
+        "label_weight",
+        "epochs",
+        "batch_size",
+        "learning_rate",
+        "weight_decay",
+        "noise",
+        "scaling",
+    ),
+}
+"""A trial scores the autoencoder's code, so only settings that shape it can be told apart."""
+
+
+def default_space(settings: Settings) -> Space:
+    """The method's space, less the settings that the user has fixed."""
+    space = CENTROID if isinstance(settings, CentroidSettings) else MAHALANOBIS
+    fields = type(settings).model_fields
+    free = {name: domain for name, domain in space.items() if getattr(settings, name) == fields[name].default}
+    if not free:
+        raise InputError(f"Nothing is left to search: the settings fix all of {', '.join(space)}.")
+    return free
+
+
+def checked_space(space: Mapping[str, Any], settings: Settings) -> Space:
+    """Validate every choice and every end of a range, as the setting's own type."""
+    known = sorted(SEARCHABLE & set(type(settings).model_fields))
+    if not space:
+        raise InputError("The search space is empty.")
+
+    def valid(name: str, value: Any) -> Any:
+        return type(settings).checked({name: value}).model_dump(mode="json")[name]
+
+    checked: Space = {}
+    for name, domain in space.items():
+        if name not in known:
+            raise InputError(
+                f"{name!r} cannot be searched.{suggest(name, known) or ' Choose from ' + ', '.join(known)}"
+            )
+        if isinstance(domain, list | tuple) and domain:
+            checked[name] = [valid(name, value) for value in domain]
+        elif isinstance(domain, Mapping) and {"low", "high"} <= set(domain) <= {"low", "high", "log"}:
+            low, high, log = valid(name, domain["low"]), valid(name, domain["high"]), bool(domain.get("log"))
+            if not all(isinstance(end, int | float) for end in (low, high)) or low >= high or (log and low <= 0):
+                raise InputError(f"The range of {name!r} needs numbers with low < high, and low > 0 if it is log.")
+            checked[name] = {"low": low, "high": high, "log": log}
+        else:
+            raise InputError(f"The space of {name!r} should be a list of choices or {{low, high, log}}: {domain!r}.")
+    return checked

@@ -1,0 +1,1 @@
+"""What the commands and the jobs do: from files, through the estimators, to files."""
