@@ -99,7 +99,8 @@ class RayConfig(_Checked):
         resources: Mapping[str, float] | None = None,
         **others: Any,
     ) -> None:
-        super().__init__(address=address, num_workers=num_workers, use_gpu=use_gpu, resources=resources or {}, **others)
+        leading = {"address": address, "num_workers": num_workers, "use_gpu": use_gpu, "resources": resources or {}}
+        super().__init__(**leading, **others)
 
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]  # validate mappings directly
 

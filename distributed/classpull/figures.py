@@ -50,11 +50,16 @@ def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequ
     palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
     present = np.unique(labels)
     for axes, (title, xy) in zip(panels, points.items(), strict=True):
-        dots = [axes.scatter(*xy[labels == c].T, s=12, color=palette(c % palette.N), linewidths=0) for c in present]
+        dots = [
+            axes.scatter(xy[labels == c, 0], xy[labels == c, 1], s=12, color=palette(c % palette.N), linewidths=0)
+            for c in present
+        ]
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set_visible(False)
     if len(classes) <= NAMED_CLASSES:
-        figure.legend(dots, [_literal(classes[c]) for c in present], loc="outside right", frameon=False, markerscale=2)
+        figure.legend(
+            dots, [_literal(classes[c]) for c in present], loc="outside right center", frameon=False, markerscale=2
+        )
     return _png(figure)
 
 

@@ -136,6 +136,7 @@ def _regressors(run: Run, learned_from: Handle, plan: Plan) -> list[Weights]:
         run.checkpoints.save(names[index], trained)
         done[names[index]] = trained
         run.engine.progress("regressors", len(done) / len(parts))
+    run.summary["regressor_nodes"] = len(run.engine.nodes_used)
     slices = [done[name] for name in parts]
     curve = torch.stack([piece["curve"] for piece in slices]).sum(0) / plan.latent_size
     run.summary["loss_curves"]["regressors"] = curve.tolist()

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-Progress = Callable[[str, float], None]
+Progress = Callable[[str, float], object]
 """Called with a stage's name and the share of it that is done."""
 
 LOG_SECONDS = 10

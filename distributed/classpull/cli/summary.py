@@ -8,7 +8,8 @@ def print_summary(summary: dict[str, Any], out: str) -> None:
 
     seconds = dict(summary["seconds"])
     lines = {
-        "Rows": f"{summary['labelled_rows']:,} in {len(summary['classes']):,} classes, and {summary['unlabelled_rows']:,} unlabelled",
+        "Rows": f"{summary['labelled_rows']:,} in {len(summary['classes']):,} classes, "
+        f"and {summary['unlabelled_rows']:,} unlabelled",
         "Used": abridged(summary["columns_used"] or []) or f"{summary['n_features']:,} columns",
         "Carried": ", ".join(f"{name!r} ({reason})" for name, reason in summary["columns_carried"].items()),
         "Dropped": abridged(summary["columns_dropped"]),

@@ -1,6 +1,6 @@
 """The third stage: training the autoencoder, plain or with the metric, on one worker or several."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from classpull.core import network
 from classpull.core.descent import Descent
+from classpull.core.kernels import HEAD_SHARPNESS, best_sharpness, brier
 from classpull.core.metric import initial_factor, metric_loss
 from classpull.core.numerics import (
     Weights,
@@ -38,6 +39,28 @@ class Trained:
     device: str
 
 
+Judge = Callable[[Weights], float]
+
+
+def _judge(lesson: Lesson, plan: Plan) -> Judge | None:
+    """The loss by which to pick the state to keep, if that is not simply the last."""
+    kept_back = lesson.label_weights == 0
+    by_training_accuracy = plan.paper and not plan.regressor_schedule  # the second paper's Algorithm 1
+    if not (by_training_accuracy or kept_back.any()):
+        return None
+    some = sample(len(lesson.rows), 5000, plan.seed) if by_training_accuracy else kept_back
+    rows, labels = view(lesson.rows[some]), view(lesson.labels[some])
+
+    def loss(weights: Weights) -> float:
+        codes = network.encode(weights, rows)
+        if by_training_accuracy:
+            return 1 - fit_probe(codes, labels).accuracy(codes, labels)
+        scores = network.run(weights, "head", codes)
+        return brier((scores * best_sharpness(scores, labels, HEAD_SHARPNESS)).softmax(1), labels)
+
+    return loss
+
+
 class Training:
     """One worker's part. Worker `rank` of `world` holds every world-th row, and gradients are averaged."""
 
@@ -65,10 +88,9 @@ class Training:
             some = view(lesson.rows)[sample(len(lesson.rows), 2000, plan.seed)]
             weights["metric.factor"] = initial_factor(some, min(plan.metric_rank, n_features))
         self.weights = {name: value.requires_grad_() for name, value in moved(weights, device).items()}
-        self.best: Weights = {}
-        if plan.paper and not plan.regressor_schedule:  # the second paper keeps its most accurate epoch
-            kept = weights | {"accuracy": torch.zeros(())}
-            self.best = {f"best.{name}": value.detach().clone() for name, value in kept.items()}
+        self.judge = _judge(lesson, plan)
+        kept = weights | {"loss": torch.tensor(torch.inf)} if self.judge else {}
+        self.best = {f"best.{name}": value.detach().clone() for name, value in kept.items()}
 
         size = -(-plan.schedule.batch_size // world)
         share = LABELLED_SHARE if self.guesses is not None else len(self.rows) / (len(self.rows) + len(self.extras))
@@ -82,17 +104,16 @@ class Training:
         alone = self.world == 1 and not self.plan.metric_weight
         every = max(1, self.plan.schedule.steps // 20)
         for done in self.descent.run(self._gradients, len(self.rows), seed, capture=alone):
-            if self.best and (self.plan.schedule.steps - done) % every == 0:
-                self._keep_if_best()
+            if self.judge and (self.plan.schedule.steps - done) % every == 0:
+                self._keep_if_best(self.judge)
             yield done
 
-    @torch.no_grad()
-    def _keep_if_best(self) -> None:
-        some = sample(len(self.rows), 5000, self.plan.seed)
-        codes, labels = network.encode(self.weights, self.rows[some]).cpu(), self.labels[some].cpu()
-        accuracy = torch.tensor(fit_probe(codes, labels).accuracy(codes, labels))
-        if accuracy >= self.best["best.accuracy"]:
-            for name, value in (self.weights | {"accuracy": accuracy}).items():
+    def _keep_if_best(self, judge: Judge) -> None:
+        """A later state wins a near tie, since the rest of the network has had longer to settle."""
+        weights = moved(self.weights, "cpu")
+        loss, least = judge(weights), float(self.best["best.loss"])
+        if not loss > least * 1.02:
+            for name, value in (weights | {"loss": torch.tensor(min(loss, least))}).items():
                 self.best[f"best.{name}"].copy_(value)
 
     def loss(self, batch: Tensor, rng: torch.Generator) -> Tensor:

@@ -29,7 +29,9 @@ def output_layer(encoded: Encoded, rows: Rows, scaler: Scaler, plan: Plan) -> We
     units = hidden(latents)
     gram = units.T.double() @ units.double()
     parts = zip(chunks(rows.labelled[chosen]), _matching(units, rows), strict=True)
-    moments = sum(part_units.T @ scaler.outputs(part) for part, part_units in parts)
+    moments = torch.zeros(units.shape[1], rows.labelled.shape[1])
+    for part, part_units in parts:
+        moments.addmm_(part_units.T, scaler.outputs(part))
 
     if plan.regressor_schedule:
         rng, k = generator(plan.seed, "blends"), rows.n_classes

@@ -1,6 +1,7 @@
 """Guessing unlabelled rows' classes by spreading labels over a neighbour graph."""
 
 from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,12 +9,13 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional as F
 
-from classpull.core.kernels import KernelTeacher, folds_of
+from classpull.core.kernels import KernelTeacher, brier, folds_of
 from classpull.core.numerics import linear, principal_axes, sample, view
 from classpull.core.preparation import Rows
 
 NEIGHBOURS = 10
-AXES = 64
+VIEWS = ((64, 0.0), (128, 0.5))
+"""The spaces in which neighbours are sought: how many principal axes, and how far they are whitened."""
 REACH, ROUNDS = 0.99, 50
 FOLDS = 5
 TRUSTS = list(product((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)))
@@ -32,24 +34,24 @@ def guess_unlabelled(
     folds = folds_of(rows.labels, rows.groups, FOLDS, seed)
 
     def loss(shares: Tensor, trust: tuple[float, float]) -> float:
-        return float(F.cross_entropy(_mix(teacher.held_out, shares[judged], trust), labels[judged]))
+        return brier(_mix(teacher.held_out, shares[judged], trust), labels[judged])
 
     options = []
-    for whitening in (0.0, 0.5):
-        graph = neighbour_graph(torch.cat([features, unlabelled]), whitening, seed)
+    for n_axes, whitening in VIEWS:
+        graph = neighbour_graph(torch.cat([features, unlabelled]), n_axes, whitening, seed)
         held_out, spread = spread_labels(graph, labels, folds)
         options += [(loss(held_out, trust), trust, spread) for trust in TRUSTS]
     least, trust, spread = min(options, key=lambda option: option[0])
     if least > 0.97 * min(option[0] for option in options if not option[1][1]):
         return teacher(unlabelled), False
-    return _mix(teacher(unlabelled), spread, trust).softmax(1), True
+    return _mix(teacher(unlabelled), spread, trust), True
 
 
 def _mix(teacher: Tensor, graph: Tensor, trust: tuple[float, float]) -> Tensor:
-    return trust[0] * (teacher + 1e-4).log() + trust[1] * (graph + 1e-2).log()
+    return (trust[0] * (teacher + 1e-4).log() + trust[1] * (graph + 1e-2).log()).softmax(1)
 
 
-def neighbour_graph(rows: Tensor, whitening: float, seed: int) -> sparse.csr_array:
+def neighbour_graph(rows: Tensor, n_axes: int, whitening: float, seed: int) -> sparse.csr_array:
     """A symmetric, degree-normalised graph (n, n) of approximate nearest neighbours.
 
     `whitening` from 0 to 1 evens out the principal axes, and above 0 only directions are compared.
@@ -57,13 +59,13 @@ def neighbour_graph(rows: Tensor, whitening: float, seed: int) -> sparse.csr_arr
     import faiss  # slow to load, and needed only with unlabelled rows
 
     some = rows[sample(len(rows), 3000, seed)]
-    axes = principal_axes(some - some.mean(0), AXES)
+    axes = principal_axes(some - some.mean(0), n_axes)
     points = torch.cat([linear(part, axes) for part in rows.split(8192)])
     points -= points.mean(0)
     if whitening:
         points = F.normalize(points / points.std(0).clamp(min=1e-6) ** whitening)
     n, count = len(points), min(NEIGHBOURS, len(points) - 1)
-    index = faiss.index_factory(points.shape[1], f"IVF{int(n**0.5)},Flat" if n > 5000 else "Flat")
+    index: Any = faiss.index_factory(points.shape[1], f"IVF{int(n**0.5)},Flat" if n > 5000 else "Flat")
     if not index.is_trained:
         index.cp.min_points_per_centroid = 1
         index.nprobe, index.cp.max_points_per_centroid = 12, 50

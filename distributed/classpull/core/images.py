@@ -32,10 +32,10 @@ def edge_maps(images: Tensor, grid: int) -> Tensor:
 
     angles = torch.arange(ORIENTATIONS) * (2 * math.pi / ORIENTATIONS)
     cutoff = torch.full_like(angles, -math.cos(1.3 * 2 * math.pi / ORIENTATIONS))
-    filters = torch.stack([angles.cos(), angles.sin(), cutoff], 1).to(images.device)
+    filters = torch.stack([angles.cos(), angles.sin(), cutoff], 1).to(images)
     edges = (filters @ slopes).relu_().view(ORIENTATIONS, -1, height, width)
 
-    down, across = (_pooling(side, grid).to(images.device) for side in (height, width))
+    down, across = (_pooling(side, grid).to(images) for side in (height, width))
     edges, colour = (down @ (maps @ across.T) for maps in (edges, images.transpose(0, 1)))
     cells = torch.cat([edges.sqrt_(), colour.clamp_(min=0).sqrt_() / 2]).permute(1, 2, 3, 0).flatten(1)
     return F.normalize(cells)

@@ -12,6 +12,7 @@ from classpull.core.numerics import class_means, linear, squared_distances
 
 RIDGES = (1e-3, 1e-2, 0.1, 0.3, 1.0, 3.0)
 SHARPNESS = torch.logspace(0, 1.7, 12)
+HEAD_SHARPNESS = torch.logspace(-1.5, 0.5, 25)
 KERNELS: dict[str, Callable[[Tensor], Tensor]] = {  # of squared distances with mean 1
     "wide": lambda d: (d * -0.25).exp_(),
     "middle": lambda d: (-d).exp_(),
@@ -99,8 +100,9 @@ def _best_ridge(distance: str, kernel: str, table: Tensor, targets: Tensor, grou
     for ridge in RIDGES:
         damped = vectors / (values.clamp(min=0) + ridge).float()
         scores = targets - _held_out_errors(damped, vectors, damped @ rotated, groups)
-        sharpness, loss = best_sharpness(scores, targets.argmax(1))
-        members.append(Member(distance, kernel, ridge, sharpness, loss, (scores * sharpness).softmax(1)))
+        sharpness = best_sharpness(scores, targets.argmax(1))
+        held_out = (scores * sharpness).softmax(1)
+        members.append(Member(distance, kernel, ridge, sharpness, brier(held_out, targets.argmax(1)), held_out))
     return min(members, key=lambda member: member.loss)
 
 
@@ -114,10 +116,14 @@ def _held_out_errors(damped: Tensor, vectors: Tensor, dual: Tensor, groups: Tens
     return errors
 
 
-def best_sharpness(scores: Tensor, labels: Tensor, options: Tensor = SHARPNESS) -> tuple[float, float]:
-    """The factor on `scores` (n, classes) with the least log loss, and that loss."""
-    losses = torch.stack([F.cross_entropy(scores * option, labels) for option in options])
-    return float(options[losses.argmin()]), float(losses.min())
+def best_sharpness(scores: Tensor, labels: Tensor, options: Tensor = SHARPNESS) -> float:
+    """The factor that turns `scores` (n, classes) into logits with the least log loss."""
+    return float(min(options, key=lambda option: float(F.cross_entropy(scores * option, labels))))
+
+
+def brier(probabilities: Tensor, labels: Tensor) -> float:
+    """The loss by which teachers are chosen. Log loss would let a few hopeless rows decide."""
+    return float((probabilities - F.one_hot(labels, probabilities.shape[1])).square().sum(1).mean())
 
 
 def folds_of(labels: np.ndarray, groups: np.ndarray | None, count: int, seed: int) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from classpull.core import network
 from classpull.core.autoencoder import Trained
-from classpull.core.kernels import best_sharpness
-from classpull.core.numerics import Weights, class_means, rare_class_lift, sample, view
+from classpull.core.kernels import HEAD_SHARPNESS, best_sharpness
+from classpull.core.numerics import Weights, class_means, generator, rare_class_lift, sample, uniform, view
 from classpull.core.pairs import Fold
 from classpull.core.plan import Plan
 from classpull.core.regressors import Examples
@@ -45,7 +45,7 @@ def encode_rows(lesson: Lesson, trained: Trained, plan: Plan) -> Encoded:
     kept_back = view(lesson.label_weights == 0)
     if kept_back.any():
         scores = network.run(weights, "head", latents[kept_back])
-        sharpness, _ = best_sharpness(scores, view(lesson.labels)[kept_back], torch.logspace(-1.5, 0.5, 41))
+        sharpness = best_sharpness(scores, view(lesson.labels)[kept_back], HEAD_SHARPNESS)
         weights |= {name: weights[name] * sharpness for name in ("head.0.weight", "head.0.bias")}
 
     std, mean = torch.std_mean(latents, 0, correction=0)
@@ -63,9 +63,14 @@ def examples(encoded: Encoded, fold: Fold, plan: Plan) -> Examples:
     """Labelled rows aim at their folded partners, and extra rows at the centres of their guessed classes."""
     inputs, targets = encoded.latents, fold.targets
     weights = np.maximum(fold.counts, 1) if plan.paper else rare_class_lift(encoded.labels)
-    if plan.label_weight and len(encoded.extras):
-        scores = network.run(encoded.weights, "head", view(encoded.extras))
+    if plan.label_weight:
+        extras, rng = view(encoded.extras), generator(plan.seed, "borders")
+        pool = torch.cat([view(inputs[sample(len(inputs), GUESSED_ROWS, plan.seed)]), extras])
+        # Few real rows lie on a border between classes, which is where the map is hardest to learn.
+        ends = pool[torch.randint(len(pool), (2, len(pool) // 2), generator=rng)]
+        extras = torch.cat([extras, ends[0].lerp(ends[1], uniform(rng, ends.shape[1], 1))])
+        scores = network.run(encoded.weights, "head", extras)
         guessed = ((scores * COMMITMENT).softmax(1) @ encoded.centres).numpy()
-        inputs, targets = np.concatenate([inputs, encoded.extras]), np.concatenate([targets, guessed])
-        weights = np.concatenate([weights, np.ones(len(guessed))])
+        weights = np.concatenate([weights, np.full(len(guessed), max(1, len(inputs) / len(guessed)))])
+        inputs, targets = np.concatenate([inputs, extras.numpy()]), np.concatenate([targets, guessed])
     return Examples(inputs, np.ascontiguousarray(targets.T), (weights / weights.mean()).astype(np.float32))

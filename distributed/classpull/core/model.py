@@ -34,35 +34,42 @@ class Model:
 
     def filled(self, rows: Any) -> np.ndarray:
         """The rows themselves, dense, with the training mean in each missing cell."""
-        return _by_chunk(rows, lambda part: view(part).where(~view(part).isnan(), self.scaler.mean.cpu()))
+        return self._apply(rows, lambda _, part: view(part).where(~view(part).isnan(), self.scaler.mean.cpu()))
 
     def encode(self, rows: Any) -> np.ndarray:
-        return _by_chunk(rows, self._encode)
+        return self._apply(rows, Model._encode)
 
     def mapped_latents(self, rows: Any) -> np.ndarray:
-        return _by_chunk(rows, lambda part: self._map(self._encode(part)))
+        return self._apply(rows, Model._map)
 
     def transform(self, rows: Any) -> np.ndarray:
-        return _by_chunk(rows, lambda part: self._decode(self._map(self._encode(part)), part))
+        return self._apply(rows, lambda model, part: model._decode(model._map(part), part))
 
     def decode(self, latents: np.ndarray) -> np.ndarray:
-        device = self.scaler.mean.device
-        return _by_chunk(latents, lambda part: self._decode(torch.tensor(part, device=device).float(), part))
+        return self._apply(latents, lambda model, part: model._decode(view(part).to(model.scaler.gain), part))
 
     def probabilities(self, rows: Any) -> np.ndarray:
-        return _by_chunk(rows, lambda part: network.run(self.weights, "head", self._encode(part)).softmax(1))
+        return self._apply(rows, lambda model, part: network.run(model.weights, "head", model._encode(part)).softmax(1))
 
     def novelty(self, rows: Any) -> np.ndarray:
-        def score(part: np.ndarray) -> Tensor:
-            return novelty.score(self.weights, self.scaler.features(self.scaler.units(part), clip=False))
+        return self._apply(rows, Model._novelty)
 
-        return _by_chunk(rows, score)
+    def _apply(self, rows: Any, compute: Callable[["Model", np.ndarray], Tensor]) -> np.ndarray:
+        """A few float64 rows cost no more in float64, and then a row alone equals the row in a batch closely."""
+        few = rows.dtype == np.float64 and rows.shape[0] <= 64 and rows.shape[1] <= 1024
+        model = self._in_float64 if few else self
+        with float32_default():
+            return by_chunk(rows, lambda part: compute(model, part), rows.dtype)
+
+    @cached_property
+    def _in_float64(self) -> "Model":
+        return Model({k: v.double() if v.is_floating_point() else v for k, v in self.weights.items()})
 
     def _encode(self, part: np.ndarray) -> Tensor:
         return network.encode(self.weights, self.scaler.features(self.scaler.units(part)))
 
-    def _map(self, latents: Tensor) -> Tensor:
-        mapped = regressors.predict(self.weights, latents)
+    def _map(self, part: np.ndarray) -> Tensor:
+        mapped = regressors.predict(self.weights, self._encode(part))
         bounds = self.weights.get("regressors.bounds")
         return mapped if bounds is None else mapped.clamp_(bounds[0], bounds[1])
 
@@ -70,7 +77,8 @@ class Model:
         dtype = torch.float32 if like.dtype == np.float32 else torch.float64
         return self.scaler.restore(network.run(self.weights, "decoder", latents), dtype)
 
+    def _novelty(self, part: np.ndarray) -> Tensor:
+        return novelty.score(self.weights, self.scaler.features(self.scaler.units(part), clip=False))
 
-def _by_chunk(rows: Any, compute: Callable[[np.ndarray], Tensor]) -> np.ndarray:
-    with float32_default():
-        return by_chunk(rows, compute, rows.dtype)
+    def __getstate__(self) -> dict[str, Any]:
+        return {"weights": self.weights}

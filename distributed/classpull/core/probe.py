@@ -28,6 +28,6 @@ def fit_probe(latents: Tensor, labels: Tensor) -> Probe:
     influence = torch.linalg.solve(gram, inputs.T)
     solved = influence @ targets
     leverage = (inputs * influence.T).sum(1, keepdim=True)
-    sharpness, _ = best_sharpness(targets - (targets - inputs @ solved) / (1 - leverage), labels)
+    sharpness = best_sharpness(targets - (targets - inputs @ solved) / (1 - leverage), labels)
     weight = solved[:-1].T / std * sharpness
     return Probe(weight.float().contiguous(), (solved[-1] * sharpness - weight @ mean).float())

@@ -30,11 +30,11 @@ class Scaler:
     limit: Tensor | None = None  # features are clipped to this size
 
     def units(self, rows: np.ndarray) -> Tensor:
-        """(n, d) -> (n, d) float32. The origin goes first, in the rows' own precision."""
+        """(n, d) -> (n, d). The origin goes first, in the rows' own precision."""
         values = view(rows).to(self.mean.device)
         if values.sum().isnan():
             values = torch.where(values.isnan(), self.mean.to(values.dtype), values)
-        return (values - self.origin.to(values.dtype)).div_(self.spread.to(values.dtype)).float()
+        return (values - self.origin.to(values.dtype)).div_(self.spread.to(values.dtype)).to(self.gain.dtype)
 
     def features(self, units: Tensor, clip: bool = True) -> Tensor:
         if self.root is not None:

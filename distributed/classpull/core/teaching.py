@@ -29,9 +29,6 @@ UNLABELLED_ROWS = 200_000
 EXTRA_CELLS = 1 << 27
 CALIBRATION_ROWS = 2000
 NOISE = 0.4
-WARPED_UNLABELLED = 1
-SHARP = 1.0
-ROUND2 = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Lesson:
 
     rows: np.ndarray  # (n, features): the labelled rows
     labels: np.ndarray  # (n,)
-    label_weights: np.ndarray  # (n,): 0 for rows whose labels are kept back for calibration
+    label_weights: np.ndarray  # (n,): 0 for rows whose labels are kept back for validation
     extras: np.ndarray  # (m, features): unlabelled, then made-up rows. They are never paired.
     guesses: np.ndarray | None  # (m, classes)
     noise: float
@@ -87,10 +84,9 @@ def _guessed_rows(
         parts.append((_warped(rows.labelled, warped, lens, rng), F.one_hot(labels[warped], rows.n_classes)))
     if len(extras):
         guesses, better = guess_unlabelled(teacher, rows, features, extras, plan.seed)
-        guesses = F.normalize(guesses**SHARP, p=1)
         parts.append((extras, guesses))
         if plan.image_shape:
-            some = view(sample(len(extras), room // 2, plan.seed)).repeat(WARPED_UNLABELLED)
+            some = view(sample(len(extras), room // 2, plan.seed))
             parts.append((_warped(unlabelled, some, lens, rng), guesses[some]))
         if better:  # the teacher's own guesses at made-up rows would now hold the network back
             anchors = anchors[: max(1, len(anchors) // 4 - len(extras))]
@@ -122,8 +118,8 @@ def _warped(rows: np.ndarray, anchors: Tensor, lens: Lens, rng: torch.Generator)
 
 
 def _kept_back(rows: Rows, seed: int) -> np.ndarray:
-    """A twentieth of the rows, in whole groups, whose labels calibrate the probabilities."""
-    folds = folds_of(rows.labels, rows.groups, max(20, len(rows.labels) // CALIBRATION_ROWS), seed).numpy()
+    """Up to a tenth of the rows, in whole groups. Their labels pick the state to keep, and calibrate it."""
+    folds = folds_of(rows.labels, rows.groups, max(10, len(rows.labels) // CALIBRATION_ROWS), seed).numpy()
     last = folds == folds.max()
     sizes, taken = (np.bincount(part, minlength=rows.n_classes) for part in (rows.labels, rows.labels[last]))
     return last & (4 * taken <= sizes)[rows.labels]

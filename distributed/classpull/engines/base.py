@@ -22,6 +22,8 @@ class Engine(Protocol):
     name: str
     progress: Progress
     num_workers: int
+    nodes_used: set[str]
+    """The nodes that have run calls of `map`."""
     streamed_pairs: int
     """With pairing="auto", all pairs are streamed up to this many. Past it the closed form is used."""
 

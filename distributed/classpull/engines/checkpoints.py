@@ -20,7 +20,7 @@ def fingerprint(rows: Rows, *settings: object) -> str:
     for table in vars(rows).values():
         if table is not None:
             digest.update(repr((table.shape, table.dtype)).encode())
-            digest.update(np.ascontiguousarray(table).reshape(-1).view(np.uint8))
+            digest.update(np.ascontiguousarray(table).reshape(-1).view(np.uint8).data)
     return digest.hexdigest()[:20]
 
 

@@ -1,7 +1,7 @@
 """The engine that runs every stage in the caller's process. A handle is the value itself."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class LocalEngine:
     progress: Progress = silent
     name: str = "local"
     num_workers: int = 1
+    nodes_used: set[str] = field(default_factory=lambda: {"this one"})
     streamed_pairs: int = 0
 
     def claim(self, device: str, workers: int = 1) -> str:

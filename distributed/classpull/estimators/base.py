@@ -36,7 +36,7 @@ class Transformer(TransformerMixin, BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments as they are, which is all that scikit-learn lets it do."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, groups: Any = None) -> Self:
         """Fit to rows X (n, d) with labels y (n,) of any type.
@@ -58,7 +58,7 @@ class Transformer(TransformerMixin, BaseEstimator):
         settings = self.settings()
         if y is None and self.__sklearn_tags__().target_tags.required:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None: no labels.")
-        vars(self).pop("model_", None)  # a refit that fails must not leave the old model under new columns
+        self.__dict__.pop("model_", None)  # a refit that fails must not leave the old model under new columns
         X = dense(as_rows(self, X, reset=True))
         if len(X) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")

@@ -180,7 +180,8 @@ def write_report(folder: Location, metrics: dict[str, Any]) -> str:
         lead += f" {source.capitalize()}: linear SVM {svm:.1%}, V {v:.3f}"
         if metrics["splits"] > 1 and source != "published":
             (low, high), (v_low, v_high) = metrics[source]["range"].values()
-            lead += f" (means of {metrics['splits']} splits, from {low:.1%} to {high:.1%} and from {v_low:.3f} to {v_high:.3f})"
+            lead += f" (means of {metrics['splits']} splits, "
+            lead += f"from {low:.1%} to {high:.1%} and from {v_low:.3f} to {v_high:.3f})"
         lead += "."
     sections = [
         Section(

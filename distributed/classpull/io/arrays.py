@@ -81,7 +81,7 @@ def _joined(where: object, train: Part | None, test: Part | None) -> Dataset:
             raise InputError(f"{where} should hold rows of numbers, all of one shape, but has {X.dtype} {X.shape}.")
         if y is not None and y.shape not in ((len(X),), (len(X), 1)):
             raise InputError(f"{where} has {len(X):,} rows, but labels of shape {y.shape}.")
-    rows = np.concatenate([X.reshape(len(X), -1) for X, _ in parts], dtype=float_type(parts[0][0].dtype))
+    rows: np.ndarray = np.concatenate([X.reshape(len(X), -1) for X, _ in parts], dtype=float_type(parts[0][0].dtype))
     labels = np.concatenate([np.full(len(X), None) if y is None else y.ravel() for X, y in parts])
     return Dataset(
         rows,

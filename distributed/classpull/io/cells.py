@@ -14,7 +14,7 @@ MISSING = pa.array(["", "?", "-", ".", "na", "n/a", "#n/a", "nan", "null", "<na>
 MISSING_LABELS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"]
 """Narrower, because "-" or "Na" may well be a class."""
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-LIKE_A_NUMBER = re.compile(r"[$€£<>~(+\-\s]*[$€£]?\d[\d.,'’\s]*[%)$€£\-]?")
+LIKE_A_NUMBER = re.compile(r"[$€£<>~(+\-\s]*[$€£]?\d[\d.,'\u2019\s]*[%)$€£\-]?")
 DATE = re.compile(r"\d{1,4}\.\d{1,2}\.\d{2,4}")
 
 

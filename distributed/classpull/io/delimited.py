@@ -49,7 +49,8 @@ def find_header(rows: Sequence[Sequence[str]], where: Location) -> tuple[int, di
 
 
 def sniff(where: Location) -> Dialect:
-    lines, size = [], 0
+    lines: list[str] = []
+    size = 0
     try:
         with io.TextIOWrapper(where.system.open_input_stream(where.path), "utf-8-sig", newline="") as text:
             while size < HEAD_CHARACTERS and len(lines) < HEAD_ROWS and (line := text.readline(4 * HEAD_CHARACTERS)):
@@ -70,9 +71,12 @@ def sniff(where: Location) -> Dialect:
     return Dialect(delimiter, decimal_mark(cells, delimiter), reader.line_num, size / len(lines), width, columns)
 
 
-def _evenness(lines: list[str], delimiter: str) -> bool | float:
+def _evenness(lines: list[str], delimiter: str) -> float:
     """The share of lines that split into the commonest number of cells, unless that is one."""
-    widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip())
+    try:
+        widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip())
+    except csv.Error:  # a whole wide line as one cell
+        return 0
     width, count = (widths.most_common(1) or [(1, 0)])[0]
     return 0 if width == 1 else min(count / widths.total(), 0.7)
 
@@ -96,7 +100,9 @@ def read_batches(where: Location, dialect: Dialect) -> Iterator[pa.Table]:
                 column_names=keys,
                 block_size=max(1 << 21, 4096 * len(keys)),
             ),
-            arrow_csv.ParseOptions(dialect.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
+            arrow_csv.ParseOptions(
+                delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+            ),
             arrow_csv.ConvertOptions(
                 column_types=dict.fromkeys(keys, pa.string()),
                 include_columns=[keys[i] for i in dialect.columns],

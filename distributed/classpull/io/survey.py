@@ -38,9 +38,10 @@ def survey(file: TableFile, request: Request, load: bool = True) -> Dataset:
 
     layout = Layout(transposed=request.transpose)
     data = Dataset(np.empty(0), None, layout=layout)
-    numeric, categorical, suspects = [], [], {}
+    numeric, categorical = [], []
+    suspects: dict[str, np.ndarray] = {}
     for name, column in file.columns(a_few_at_a_time=not load):
-        role = roles.get(name)
+        role = roles.get(name, "")
         if labels_file and name == key:
             data.y = _matched_labels(column, labels_file, their_key, request.label, data.notes)
         if role == "label":

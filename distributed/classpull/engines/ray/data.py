@@ -50,6 +50,7 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, options: d
         count = len(pairing.blocks)
         blocks = ray.data.range(count, override_num_blocks=min(count, TASKS_PER_SLOT * slots))
         folded = blocks.map_batches(fold_blocks, batch_size=None, **options)
+        part: pa.Table
         for part in folded.iter_batches(batch_size=None, batch_format="pyarrow"):
             targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
             yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())

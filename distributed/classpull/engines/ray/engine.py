@@ -30,6 +30,7 @@ class RayEngine:
         self.patience = Patience(config.wait_seconds, private, progress)
         self.use_gpu = False
         self.threads = 1
+        self.nodes_used: set[str] = set()
 
     def claim(self, device: str, workers: int = 1) -> str:
         """Wait for room for `workers`, decide on GPUs, and return the device that tasks should ask torch for."""
@@ -74,11 +75,13 @@ class RayEngine:
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
         call = tasks.call.options(**self._options(), name=function.__name__, scheduling_strategy="SPREAD")
-        pending = {call.remote(function, 1, *args): index for index, args in enumerate(calls)}
+        pending = {call.remote(tasks.with_node, 1, function, *args): index for index, args in enumerate(calls)}
         try:
             while pending:
                 done = self._next_done(list(pending), self.small_task)
-                yield pending.pop(done), self.get(done)
+                node, result = self.get(done)
+                self.nodes_used.add(node)
+                yield pending.pop(done), result
         finally:
             for unwanted in pending:
                 ray.cancel(unwanted)
@@ -105,11 +108,11 @@ class RayEngine:
         return map_table(source, convert, self._options(), folder)
 
     def search(self, *description: Any) -> None:
-        """Run a search, described by the leading arguments of `tune.run_search`."""
+        """Run a search, described by the last arguments of `tune.run_search`."""
         from classpull.engines.ray.tune import run_search
 
         needs = self.small_task
-        run_search(*description, needs=needs, slots=self.slots, tick=lambda: self.patience.watch([needs]))
+        run_search(needs, self.slots, lambda: self.patience.watch([needs]), *description)
 
     def _worker(self, threads: int) -> Bundle:
         return {"CPU": float(threads)} | ({"GPU": 1.0} if self.use_gpu else {}) | self.config.resources

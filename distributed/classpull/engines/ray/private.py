@@ -37,7 +37,7 @@ def on_private_ray(work: Callable[[Any], Any], config: RayConfig, progress: Prog
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=_environment(Path(folder)),
+                env=loopback_environment(Path(folder)),
                 start_new_session=True,  # Ctrl-C reaches the caller alone, which then stops the child
             )
         assert child.stdin is not None and child.stdout is not None
@@ -59,7 +59,8 @@ def on_private_ray(work: Callable[[Any], Any], config: RayConfig, progress: Prog
     return message[1]
 
 
-def _environment(home: Path) -> dict[str, str]:
+def loopback_environment(home: Path) -> dict[str, str]:
+    """Variables under which Ray needs a new token, listens on loopback and contacts nothing. `home` is scratch."""
     # Without this file in HOME, a head asks the cloud metadata addresses where it runs.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     for credentials in (".aws", ".config"):

@@ -21,6 +21,10 @@ def call(function: Callable[..., Any], threads: int, *args: Any) -> Any:
     return function(*args)
 
 
+def with_node(function: Callable[..., Any], *args: Any) -> tuple[str, Any]:
+    return ray.get_runtime_context().get_node_id(), function(*args)
+
+
 def watched(function: Callable[[], Any], tick: Callable[[], None]) -> Any:
     """Call `function` on another thread, and `tick` on this one a few times a second.
 

@@ -93,15 +93,15 @@ class _Recorder(tune.Callback):
 
 
 def run_search(
+    needs: Bundle,
+    slots: int,
+    tick: Callable[[], None],
     trials: Any,
     space: dict[str, Any],
     earlier: list[Record],
     count: int | None,
     minutes: float | None,
     keep: Callable[[Record], None],
-    needs: Bundle,
-    slots: int,
-    tick: Callable[[], None],
 ) -> None:
     """Run `count` more trials, or until `minutes` pass. `keep` hears of each as it ends."""
     verbosity = optuna.logging.get_verbosity()

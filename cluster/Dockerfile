@@ -1,0 +1,27 @@
+# One image for every node, since Python and Ray must match across a cluster. From the repository's root:
+#
+#   docker build -f cluster/Dockerfile -t classpull:cpu .
+#   docker build -f cluster/Dockerfile -t classpull:cuda --build-arg TORCH=cu128 .
+#
+# torch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's driver and container toolkit.
+FROM python:3.11-slim
+
+ARG TORCH=cpu
+ENV RAY_AUTH_MODE=token \
+    RAY_USAGE_STATS_ENABLED=0 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    PIP_NO_CACHE_DIR=1
+
+# KubeRay's probes call wget, and the cluster launcher copies files with rsync.
+RUN apt-get update && apt-get install -y --no-install-recommends procps rsync wget && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /opt/classpull
+COPY constraints.txt .
+RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/${TORCH} torch
+COPY pyproject.toml README.md ./
+COPY distributed distributed
+RUN pip install --constraint constraints.txt . boto3
+COPY jobs jobs
+
+RUN useradd --create-home --uid 1000 ray
+USER ray

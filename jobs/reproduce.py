@@ -1,0 +1,7 @@
+"""`classpull reproduce` as a Ray job. It takes the command's arguments, and uses the job's cluster."""
+
+import sys
+
+from classpull.cli import main
+
+main(["reproduce", *sys.argv[1:]])

@@ -1,0 +1,7 @@
+"""`classpull transform` as a Ray job. It takes the command's arguments, and uses the job's cluster."""
+
+import sys
+
+from classpull.cli import main
+
+main(["transform", *sys.argv[1:]])

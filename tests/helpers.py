@@ -1,0 +1,54 @@
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from sklearn.neighbors import NearestCentroid
+
+from classpull import CentroidTransformer
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "classpull"]
+
+
+def quick(**changes):
+    """A small transformer, for tests that are not about quality."""
+    small = {"hidden_sizes": (32,), "latent_size": 8, "epochs": 60, "regressor_steps": 60}
+    return CentroidTransformer(**small | changes)
+
+
+def blobs(sizes=(20, 20, 20), columns=5, seed=0, gap=4.0):
+    """Gaussian classes around fixed, orthogonal centres. Another seed gives held-out rows."""
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    centres = np.linalg.qr(np.random.default_rng(columns).normal(size=(columns, len(sizes))))[0].T * gap
+    return centres[y] + np.random.default_rng(seed + 1000).normal(size=(len(y), columns)), y
+
+
+def held_out_score(fitted, X, y, X_test, y_test):
+    """How often a mapped test row lies nearest to its own class's mapped rows, in standard units."""
+    mapped, mapped_test = fitted.transform(X), fitted.transform(X_test)
+    unit = np.where(mapped.std(0) > 0, mapped.std(0), 1)
+    return NearestCentroid().fit(mapped / unit, y).score(mapped_test / unit, y_test)
+
+
+def run_python(code, **options):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@contextmanager
+def ray_cluster(*nodes):
+    """A head that takes no work, and real worker nodes with the given resources."""
+    from ray.cluster_utils import Cluster
+
+    quick_to_notice = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
+    cluster = Cluster()
+    try:
+        cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=quick_to_notice)
+        for node in nodes:
+            cluster.add_node(**node)
+        yield cluster
+    finally:
+        cluster.shutdown()

@@ -1,0 +1,126 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_moons
+
+from classpull import CentroidTransformer, MahalanobisAutoencoder, evaluate
+from classpull.evaluation import first_paper, second_paper
+from classpull.evaluation.classifiers import JUDGES, PEERS
+from classpull.io.dataset import Dataset
+from helpers import blobs, quick
+
+
+@pytest.mark.parametrize("share", [0.5, 0.15])
+def test_random_labels_get_no_gain(share):
+    rng = np.random.default_rng(10)
+    result = evaluate(rng.integers(0, 2, (400, 50)), rng.random(400) < share, quick(), repeats=1)
+    assert result.verdict.kind == "no gain"
+    assert result.metrics["classifiers"]["linear SVM, after"]["balanced_accuracy"] == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_real_gain_and_a_better_plain_classifier_are_both_told():
+    X, y = make_moons(700, noise=0.1, random_state=10)
+    split = {"X": X[:200], "y": y[:200], "X_test": X[200:], "y_test": y[200:]}
+    assert evaluate(**split).verdict.kind == "gain"
+    untrained = quick(epochs=1, regressor_steps=1, learning_rate=1e-9)
+    assert evaluate(**split, transformer=untrained).verdict.kind == "a plain classifier does better"
+
+
+@pytest.mark.parametrize("kind", ["folds", "groups", "copies", "own split"])
+def test_no_test_row_reaches_any_fit(kind, monkeypatch):
+    """The first column names each row, or its group. Every fit reports what it saw, and what it is asked about."""
+    X, y = blobs([20, 20], 3)
+    groups = np.arange(40) // 2 if kind == "groups" else None
+    X[:, 0] = np.arange(40) if groups is None else groups
+    if kind == "copies":
+        X, y = np.tile(X, (2, 1)), np.tile(y, 2)
+    asked = []
+
+    class Spy(CentroidTransformer):
+        def fit(self, X, y, X_unlabeled=None, groups=None):
+            self.seen_ = set(X[:, 0]) | set(() if X_unlabeled is None else X_unlabeled[:, 0])
+            return super().fit(X, y, X_unlabeled, groups)
+
+        def transform(self, X):
+            asked.append(self.seen_ & set(X[:, 0]) if len(X) < len(y) / 2 else None)
+            return super().transform(X)
+
+    class Peer:
+        def __init__(self, X, y):
+            self.seen = set(X[:, 0])
+
+        def predict(self, X):
+            asked.append(self.seen & set(X[:, 0]))
+            return np.zeros(len(X), int)
+
+    for name in PEERS:
+        monkeypatch.setitem(PEERS, name, Peer)
+    spy = Spy(**quick(epochs=1, regressor_steps=1).get_params())
+    if kind == "own split":
+        evaluate(X[5:-5], y[5:-5], spy, X_test=np.r_[X[:5], X[-5:]], y_test=np.r_[y[:5], y[-5:]])
+    else:
+        evaluate(X, y, spy, groups=groups, repeats=1)
+    overlaps = [overlap for overlap in asked if overlap is not None]
+    assert len(overlaps) == (1 if kind == "own split" else 5) * (1 + len(PEERS))
+    assert not any(overlaps)
+
+
+def test_the_report_is_self_contained_opens_with_the_verdict_and_keeps_labels_as_text(cli, digits):
+    X, X_test, y, y_test = digits
+    names = np.array(["<b>x</b>", "=1+1", r"$\oops$", *"3456789"])
+    images = {"X_train": X.reshape(-1, 8, 8), "X_test": X_test[:200].reshape(-1, 8, 8)}
+    np.savez("a.npz", **images, y_train=names[y], y_test=names[y_test[:200]])
+    printed = cli("evaluate a.npz --out report --config quick.yaml")
+    page, metrics = Path("report/report.html").read_text(), json.loads(Path("report/metrics.json").read_text())
+    assert f"Verdict: {metrics['verdict']['kind']}" in printed
+    assert re.search("<h1>(.*)</h1>", page)[1] == f"Verdict: {metrics['verdict']['kind']}"
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 5
+    assert len(metrics["classifiers"]) == 2 * len(JUDGES) + len(PEERS)
+    assert np.sum(metrics["confusion"]) == 200 and metrics["unknown_class_auc"] > 0.8
+
+
+def test_the_m_ae_with_unlabelled_rows_a_one_row_class_and_missing_cells(tmp_path):
+    X, y = blobs([25, 25, 1])
+    X[::7, 0] = np.nan
+    y = np.where(np.arange(51) % 10 == 3, None, y)
+    result = evaluate(X, y, MahalanobisAutoencoder(hidden_size=16, epochs=40), repeats=1)
+    result.save(tmp_path)
+    assert np.sum(result.metrics["confusion"]) == 46
+    assert result.metrics["classifiers"]["linear SVM, after"]["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "count"),
+    [
+        ("mnist", [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949], 596),
+        ("usps", [1194, 1005, 731, 658, 652, 556, 664, 645, 542, 644], 725),
+    ],
+)
+def test_the_papers_subsets_have_its_sizes(name, sizes, count):
+    codes = np.concatenate([np.repeat(np.arange(10), sizes), np.arange(50) % 10])
+    data = Dataset(np.empty((len(codes), 0)), codes, test=np.arange(len(codes)) >= sum(sizes))
+    ((train, test),) = first_paper.paper_splits(name, data, codes, 0)
+    assert (len(train), len(test)) == (count, len(codes) - count)
+    assert not data.test[train].any() and not set(train) & set(test)
+
+
+def test_reproduce_sets_published_preset_and_default_side_by_side(cli, monkeypatch):
+    monkeypatch.setattr(first_paper, "WDBC_SPLITS", 2)
+    assert "Published: linear SVM 98.8%" in cli("reproduce wdbc --out report")
+    metrics = json.loads(Path("report/metrics.json").read_text())
+    assert metrics["rows"] == {"train": 398, "test": 171}
+    assert all(metrics[source]["classifiers"]["augmented"]["linear SVM"] > 0.93 for source in first_paper.SOURCES)
+    assert all(f"Table {number}" in Path("report/report.html").read_text() for number in range(3, 8))
+    assert "--data" in cli("reproduce mstar --out report", code=2)
+
+
+def test_reproduce_m_ae_reports_all_four_combinations(cli, monkeypatch):
+    monkeypatch.setattr(second_paper, "DEPTHS", (1, 3))
+    Path("tables").mkdir()
+    cli("reproduce m-ae --out report --data tables --splits 1")
+    means = json.loads(Path("report/metrics.json").read_text())["means"]
+    assert len(means) == 4 and all(found["auc"] > 0.95 for found in means.values())

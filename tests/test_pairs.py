@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from classpull.core import pairs, regressors
+from classpull.core.pairs import Pairing, closed_fold, fold_block, merge
+
+class_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
+
+
+def shuffled_labels(sizes):
+    return np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+
+
+def algorithm_1(labels):
+    return [(i, j) for i, a in enumerate(labels) for j, b in enumerate(labels) if a == b and i != j]
+
+
+def blocks_of(pairing):
+    return [pairing.block(index) for index in range(len(pairing.blocks))]
+
+
+def streamed(pairing):
+    return [(i, j) for block in blocks_of(pairing) for i, partners in zip(*block, strict=True) for j in partners]
+
+
+def stream_fold(pairing, latents):
+    return merge(fold_block(block, torch.from_numpy(latents)) for block in reversed(blocks_of(pairing)))
+
+
+@given(class_sizes, st.integers(1, 40))
+def test_the_stream_yields_each_ordered_pair_once_and_folds_to_the_closed_form(sizes, block_size):
+    labels = shuffled_labels(sizes)
+    latents = np.random.default_rng(1).normal(size=(len(labels), 3))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pairs, "PAIRS_PER_BLOCK", block_size)
+        pairing = Pairing.of(labels, None, 0)
+    assert sorted(streamed(pairing)) == algorithm_1(labels)
+    assert pairing.n_pairs == len(algorithm_1(labels))
+    for ours, closed in zip(stream_fold(pairing, latents), closed_fold(latents, labels), strict=True):
+        np.testing.assert_allclose(ours, closed, atol=1e-12)
+
+
+@given(class_sizes, st.integers(1, 6))
+def test_sampled_partners_are_distinct_others_of_the_same_class(sizes, partners):
+    labels = shuffled_labels(sizes)
+    found = streamed(Pairing.of(labels, partners, 0))
+    assert len(set(found)) == len(found) == sum(size * min(size - 1, partners) for size in sizes)
+    assert set(found) <= set(algorithm_1(labels))
+
+
+@pytest.mark.parametrize("partners", [None, 2])
+def test_the_folds_gradient_equals_that_of_the_literal_pairs(partners):
+    labels = shuffled_labels([7, 1, 3, 12])
+    latents = np.random.default_rng(1).normal(size=(len(labels), 4))
+    pairing = Pairing.of(labels, partners, 0)
+    parameters = [part.double().requires_grad_() for part in regressors.initial(range(4), 4, seed=0)]
+    weights = regressors.join([dict(zip(regressors.PARTS, parameters, strict=True))])
+
+    rows, others = (torch.from_numpy(latents[list(side)]) for side in zip(*streamed(pairing), strict=True))
+    hidden, bias, output, offset = weights.values()
+    predicted = ((torch.einsum("nl,sul->nsu", rows, hidden) + bias).relu() * output).sum(2) + offset
+    literal = torch.autograd.grad((predicted - others).square().sum() / len(labels), parameters)
+
+    fold = stream_fold(pairing, latents)
+    with torch.no_grad():
+        tables = (torch.from_numpy(table).double() for table in (latents, fold.targets.T, fold.counts))
+        _, folded = regressors.gradients(parameters, *tables)
+        torch.testing.assert_close(regressors.predict(weights, rows), predicted)
+    torch.testing.assert_close(folded, list(literal), atol=1e-11, rtol=1e-11)
+
+
+def test_a_row_alone_in_its_class_is_its_own_target():
+    fold = closed_fold(np.array([[0.0], [2.0], [7.0], [9.0]]), np.array([0, 0, 1, 0]))
+    assert fold.targets.ravel().tolist() == pytest.approx([5.5, 4.5, 7.0, 1.0])
+    assert fold.counts.tolist() == [2, 2, 0, 2]
+
+
+def test_all_of_mnist_has_the_stated_number_of_pairs():
+    sizes = [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
+    assert Pairing.of(np.repeat(np.arange(10), sizes), None, 0).n_pairs == 360_977_374
