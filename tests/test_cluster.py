@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import numpy as np
@@ -176,11 +177,12 @@ def test_the_trainable_runs_in_a_users_own_tuner(tmp_path):
 def test_gpu_work_waits_for_a_gpu_node_and_shares_it_in_fractions(cluster):
     """The GPU is logical: Ray schedules by it, and torch falls back to the CPU."""
     config = RayConfig("auto", use_gpu=True, wait_seconds=120, gpu_fraction=0.5)
-    late = threading.Timer(3, cluster.add_node, kwargs={"num_cpus": 2, "num_gpus": 1})
-    late.start()
-    fitted = quick(ray=config, regressors_per_task=2).fit(*blobs())
-    late.join()
-    assert fitted.summary_["regressor_nodes"] == 1
+    estimator = quick(ray=config, regressors_per_task=2)
+    with ThreadPoolExecutor() as pool:
+        fitting = pool.submit(estimator.fit, *blobs())
+        assert not wait([fitting], timeout=3).done
+        cluster.add_node(num_cpus=2, num_gpus=1)
+    assert fitting.result().summary_["regressor_nodes"] == 1
 
     def assigned(engine):
         engine.claim("auto")

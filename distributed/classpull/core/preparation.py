@@ -67,7 +67,8 @@ def choose_lens(rows: Rows, plan: Plan) -> Lens:
     scaler, features = fitted_scaler(stats, kind.replace("relevance", "standard"), rows.labelled[some], image)
     if kind.startswith("relevance"):
         weights = relevance(features, view(rows.labels[some]), rows.n_classes)
-        scaler = replace(scaler, gain=scaler.gain * weights, limit=weights * scaler.limit)
+        assert scaler.limit is not None
+        scaler = replace(scaler, gain=scaler.gain * weights, limit=scaler.limit * weights)
         features *= weights
     if image or len(rows.labels) + len(rows.unlabelled) > min(SPAN_ROWS, features.shape[1]):
         return Lens(kind, scaler)

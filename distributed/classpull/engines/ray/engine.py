@@ -68,7 +68,7 @@ class RayEngine:
             return ray.get(handle)
 
     def run(self, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
-        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=function.__name__)
+        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=getattr(function, "__name__", "read_rows"))
         value, done = call.remote(lambda *given: (function(*given), None), self.threads, *args)
         self.get(done)  # raises the task's error without fetching its value
         return value

@@ -1,9 +1,12 @@
 """Waiting for resources without waiting in silence. Ray leaves a request that no node can meet pending."""
 
+import json
+import re
 import time
 from collections import Counter
 
 import ray
+from ray.experimental.internal_kv import _internal_kv_get
 
 from classpull.errors import ClusterError
 from classpull.progress import Progress
@@ -27,16 +30,12 @@ def fits(bundles: list[Bundle]) -> bool:
 
 
 def can_grow() -> bool:
-    """Whether an autoscaler may add nodes."""
+    """Whether an autoscaler may add nodes. Without one, Ray makes up a node type from each node's ID."""
     config = ray._private.state.state.get_cluster_config()
-    if config and any(
-        group.max_count > 1 or not fits([dict(group.resources)])
-        for group in config.node_group_configs
-        if group.max_count
-    ):
-        return True
-    status = ray.experimental.internal_kv._internal_kv_get("__autoscaling_status")  # the older autoscaler
-    return b"autoscaler_report" in (status or b"") and b'node_type_mapping": {}' not in status
+    status = json.loads(_internal_kv_get("__autoscaling_status") or "{}")  # the older autoscaler's
+    names = [group.name for group in config.node_group_configs] if config else []
+    names += status.get("autoscaler_report", {}).get("active_nodes", {})
+    return any(not re.fullmatch("node_[0-9a-f]{56}|ray.head.default", name) for name in names)
 
 
 class Patience:
