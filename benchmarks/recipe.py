@@ -30,7 +30,9 @@ class Seconds(NamedTuple):
 
 def _fit_regressor(inputs, targets):
     with warnings.catch_warnings(action="ignore"):
-        return timed(MLPRegressor((50,), learning_rate="adaptive", random_state=0).fit, inputs, targets)
+        return timed(
+            MLPRegressor(hidden_layer_sizes=(50,), learning_rate="adaptive", random_state=0).fit, inputs, targets
+        )
 
 
 def time_recipe(X, y, X_test) -> Seconds:

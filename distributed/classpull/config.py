@@ -15,7 +15,7 @@ from classpull.errors import InputError
 Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Scaling = Literal["standard", "relevance", "shared", "relevance-root", "shared-root"]
+Scaling = Literal["standard", "relevance", "selective", "shared", "relevance-root", "shared-root"]
 
 DEPTHS = (1, 2, 3, 4, 5, 7, 10, 15, 20)
 

@@ -39,7 +39,8 @@ def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
     if values.dtype.kind in "OUT":
         missing[~missing] = values[~missing] == ""
     if unlabeled_value not in ("auto", None):
-        missing[~missing] = values[~missing] == unlabeled_value
+        known = values[~missing]
+        missing[~missing] = (known == unlabeled_value) | (known == str(unlabeled_value))
     return missing
 
 
@@ -65,7 +66,7 @@ def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
 
 
 def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -> None:
-    names = classes.tolist()
+    names = [int(name) if name in ("-1", "1") else name for name in classes.tolist()]  # as a file spells them
     numbers = [name for name in names if isinstance(name, Real)]
     if not names:
         raise InputError("There are no labels: every row's label is missing.")

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from classpull.cli.options import learning_command
+from classpull.cli.options import learning_command, shown
 
 
 @learning_command
@@ -20,4 +20,4 @@ def evaluate(
     from classpull.workflows.evaluating import evaluate_to_folder
 
     verdict = evaluate_to_folder(estimator, given, request, out, repeats).verdict
-    print(f"Verdict: {verdict.kind}.\n{verdict.text}\nReport: {out.rstrip('/')}/report.html")
+    print(f"Verdict: {verdict.kind}.\n{verdict.text}\nReport: {shown(out)}/report.html")

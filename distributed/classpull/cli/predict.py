@@ -14,4 +14,4 @@ def predict(
     from classpull.workflows.applying import apply_model
 
     count = apply_model(model, data, out, keep or [], drop or [], transpose, ray, predict=True)
-    print(f"Wrote {count:,} predictions to {out}")
+    print(f"Wrote {count:,} predictions to {o.shown(out)}")

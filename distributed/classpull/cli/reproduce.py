@@ -2,7 +2,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from classpull.cli.options import OutFolder, Ray, Seed, Text
+from classpull.cli.options import OutFolder, Ray, Seed, Text, shown
 
 
 def reproduce(
@@ -20,4 +20,4 @@ def reproduce(
     from classpull.workflows.evaluating import reproduce_to_folder
 
     print(reproduce_to_folder(name, out, data, ray, seed or 0, splits, rivals))
-    print(f"Report: {out.rstrip('/')}/report.html")
+    print(f"Report: {shown(out)}/report.html")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from classpull.cli.options import shown
+
 
 def print_summary(summary: dict[str, Any], out: str) -> None:
     from classpull.io.columns import abridged
@@ -20,7 +22,7 @@ def print_summary(summary: dict[str, Any], out: str) -> None:
         "Pairs": summary["n_pairs"] and f"{summary['n_pairs']:,}, of which {summary['pairs_streamed']:,} were streamed",
         "Ran on": f"the {summary['engine']} engine: " + ", ".join(f"{k} on {v}" for k, v in summary["devices"].items()),
         "Seconds": f"{seconds.pop('total'):.1f}: " + ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()),
-        "Saved": f"{out.rstrip('/')}/model.safetensors",
+        "Saved": f"{shown(out)}/model.safetensors",
     }
     for name, line in lines.items():
         if line:

@@ -19,4 +19,4 @@ def transform(
     from classpull.workflows.applying import apply_model
 
     count = apply_model(model, data, out, keep or [], drop or [], transpose, ray, novelty=novelty)
-    print(f"Wrote {count:,} rows to {out}")
+    print(f"Wrote {count:,} rows to {o.shown(out)}")

@@ -9,15 +9,14 @@ from torch import Tensor
 from classpull.core import network
 from classpull.core.autoencoder import Trained
 from classpull.core.kernels import HEAD_SHARPNESS, best_sharpness
-from classpull.core.numerics import Weights, class_means, generator, rare_class_lift, sample, uniform, view
+from classpull.core.numerics import Weights, by_chunk, class_means, generator, rare_class_lift, sample, uniform, view
 from classpull.core.pairs import Fold
 from classpull.core.plan import Plan
 from classpull.core.regressors import Examples
 from classpull.core.teaching import Lesson
 
 GUESSED_ROWS = 30_000
-COMMITMENT = 3.0
-"""A guessed row's target leans this much harder than its probabilities toward the likeliest class."""
+MANY_CLASSES = 32
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,15 @@ def encode_rows(lesson: Lesson, trained: Trained, plan: Plan) -> Encoded:
     for reader in ("decoder.0", "head.0") if plan.label_weight else ("decoder.0",):
         weights[f"{reader}.bias"] = weights[f"{reader}.bias"] + weights[f"{reader}.weight"] @ mean
         weights[f"{reader}.weight"] = weights[f"{reader}.weight"] * std
-    return Encoded(weights, ((latents - mean) / std).numpy(), lesson.labels, ((extras - mean) / std).numpy())
+    encoded = Encoded(weights, ((latents - mean) / std).numpy(), lesson.labels, ((extras - mean) / std).numpy())
+    if plan.label_weight and plan.regressor_schedule and lesson.labels.max() >= MANY_CLASSES:
+        weights["encoder.centres"] = encoded.centres
+    return encoded
 
 
 def examples(encoded: Encoded, fold: Fold, plan: Plan) -> Examples:
     """Labelled rows aim at their folded partners, and extra rows at the centres of their guessed classes."""
-    inputs, targets = encoded.latents, fold.targets
+    layers, inputs, targets = encoded.weights, encoded.latents, fold.targets
     weights = np.maximum(fold.counts, 1) if plan.paper else rare_class_lift(encoded.labels)
     if plan.label_weight:
         extras, rng = view(encoded.extras), generator(plan.seed, "borders")
@@ -69,8 +71,11 @@ def examples(encoded: Encoded, fold: Fold, plan: Plan) -> Examples:
         # Few real rows lie on a border between classes, which is where the map is hardest to learn.
         ends = pool[torch.randint(len(pool), (2, len(pool) // 2), generator=rng)]
         extras = torch.cat([extras, ends[0].lerp(ends[1], uniform(rng, ends.shape[1], 1))])
-        scores = network.run(encoded.weights, "head", extras)
-        guessed = ((scores * COMMITMENT).softmax(1) @ encoded.centres).numpy()
-        weights = np.concatenate([weights, np.full(len(guessed), max(1, len(inputs) / len(guessed)))])
+        centres = encoded.centres
+        guessed = by_chunk(
+            extras.numpy(), lambda part: network.guessed_centres(layers, view(part), centres), np.float32
+        )
+        weights = np.concatenate([weights, np.full(len(guessed), max(1, 3 * len(inputs) / len(guessed)))])
         inputs, targets = np.concatenate([inputs, extras.numpy()]), np.concatenate([targets, guessed])
+    inputs = by_chunk(inputs, lambda part: network.regressor_inputs(layers, view(part)), np.float32)
     return Examples(inputs, np.ascontiguousarray(targets.T), (weights / weights.mean()).astype(np.float32))

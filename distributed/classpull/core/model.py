@@ -69,7 +69,7 @@ class Model:
         return network.encode(self.weights, self.scaler.features(self.scaler.units(part)))
 
     def _map(self, part: np.ndarray) -> Tensor:
-        mapped = regressors.predict(self.weights, self._encode(part))
+        mapped = regressors.predict(self.weights, network.regressor_inputs(self.weights, self._encode(part)))
         bounds = self.weights.get("regressors.bounds")
         return mapped if bounds is None else mapped.clamp_(bounds[0], bounds[1])
 

@@ -10,6 +10,8 @@ from classpull.core.numerics import Weights, generator, linear
 from classpull.core.plan import Plan
 
 FILTERS = 32
+COMMITMENT = 3.0
+"""A guessed centre leans this much harder than the probabilities toward the likeliest class."""
 
 
 def initial(plan: Plan, n_features: int, n_classes: int, maps: tuple[int, int] | None) -> Weights:
@@ -57,6 +59,17 @@ def run(weights: Weights, name: str, rows: Tensor, skip_last: bool = False) -> T
         if i < last:
             rows = rows.relu_()
     return rows
+
+
+def guessed_centres(weights: Weights, latents: Tensor, centres: Tensor) -> Tensor:
+    """The classes' centres (classes, latent_size), blended for each row by the head's guess at its class."""
+    return (run(weights, "head", latents) * COMMITMENT).softmax(1) @ centres
+
+
+def regressor_inputs(weights: Weights, latents: Tensor) -> Tensor:
+    """Fifty units cannot tell dozens of classes apart, so with that many a last layer starts the pull."""
+    centres = weights.get("encoder.centres")
+    return latents if centres is None else latents.lerp(guessed_centres(weights, latents, centres), 0.9)
 
 
 def encode(weights: Weights, features: Tensor) -> Tensor:

@@ -64,9 +64,9 @@ def choose_lens(rows: Rows, plan: Plan) -> Lens:
     options = _options(stats, plan)
     kind, image = options[0] if len(options) == 1 else _best(options, stats, rows, plan)
     some = sample(len(rows.labels), max(SPAN_ROWS, (1 << 23) // rows.labelled.shape[1]), plan.seed)
-    scaler, features = fitted_scaler(stats, kind.replace("relevance", "standard"), rows.labelled[some], image)
-    if kind.startswith("relevance"):
-        weights = relevance(features, view(rows.labels[some]), rows.n_classes)
+    scaler, features = fitted_scaler(stats, _unweighted(kind), rows.labelled[some], image)
+    if power := _power(kind):
+        weights = relevance(features, view(rows.labels[some]), rows.n_classes, power)
         assert scaler.limit is not None
         scaler = replace(scaler, gain=scaler.gain * weights, limit=scaler.limit * weights)
         features *= weights
@@ -81,14 +81,23 @@ def choose_lens(rows: Rows, plan: Plan) -> Lens:
 Option = tuple[str, tuple[int, ...] | None]
 
 
+def _power(kind: str) -> float:
+    """How steeply a scaling weighs columns by their relevance."""
+    return {"relevance": 1, "selective": 2.5}.get(kind.removesuffix("-root"), 0)
+
+
+def _unweighted(kind: str) -> str:
+    return kind.replace("relevance", "standard").replace("selective", "standard")
+
+
 def _options(stats: ColumnStats, plan: Plan) -> list[Option]:
     """The scalings to choose from: each is a kind, and for images their shape and a grid."""
     if plan.image_shape:
         fine = [12] if min(plan.image_shape[:2]) >= 32 else []
-        return [("edges", (*plan.image_shape, grid)) for grid in [7, *fine]]
+        return [("edges", (*plan.image_shape, grid)) for grid in [7, *fine]] + [("shared", None)]
     if plan.scaling != "auto":
         return [(plan.scaling, None)]
-    kinds = ["standard", "relevance", "shared"]
+    kinds = ["standard", "relevance", "selective", "shared"]
     if stats.low.min() >= 0:
         kinds += ["relevance-root", "shared-root"]
     return [(kind, None) for kind in kinds]
@@ -100,15 +109,17 @@ def _best(options: list[Option], stats: ColumnStats, rows: Rows, plan: Plan) -> 
     folds = folds_of(rows.labels[chosen], groups, FOLDS, plan.seed)
     losses = []
     for kind, image in options:
-        _, features = fitted_scaler(stats, kind.replace("relevance", "standard"), judged, image)
-        weighed = kind.startswith("relevance")
-        table = None if weighed else squared_distances(features, features)
+        _, features = fitted_scaler(stats, _unweighted(kind), judged, image)
+        power = _power(kind)
+        table = None if power else squared_distances(features, features)
         loss = 0.0
         for held in (folds == fold for fold in folds.unique()):
-            if weighed:  # the weights come from labels, so each fold needs its own
-                scaled = features * relevance(features[~held], labels[~held], rows.n_classes)
+            if power:  # the weights come from labels, so each fold needs its own
+                scaled = features * relevance(features[~held], labels[~held], rows.n_classes, power)
                 table = squared_distances(scaled, scaled)
             assert table is not None
             loss += fold_loss(table, labels, held)
-        losses.append(loss)
+        # Edge maps will also gain from warps, and a few chosen columns are often a fluke of few rows.
+        must_win_clearly = kind == "selective" or (plan.image_shape and not image)
+        losses.append(loss * (1.25 if must_win_clearly else 1))
     return options[int(np.argmin(losses))]

@@ -116,9 +116,10 @@ def fitted_scaler(
     return scaler, features.mul_(gain).clamp_(-limit, limit)
 
 
-def relevance(features: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+def relevance(features: Tensor, labels: Tensor, n_classes: int, power: float) -> Tensor:
     """Column weights with a mean square of 1: how far apart the classes' means lie in each column."""
     shares = labels.bincount(minlength=n_classes) / len(labels)
     means = class_means(features, labels, n_classes)
     between = shares @ (means - shares @ means).square()
+    between = (between / between.max().clamp(min=1e-12)) ** power
     return (between / between.mean().clamp(min=1e-12) * 0.95 + 0.05).sqrt()

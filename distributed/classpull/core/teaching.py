@@ -78,14 +78,14 @@ def _guessed_rows(
     teacher = KernelTeacher(features, labels, view(judged), None if groups is None else view(groups))
     count = min(MADE_UP_ROWS, room, 200 * len(labels))
     anchors = view(rare_class_lift(rows.labels)).multinomial(count, replacement=True, generator=rng)
-    parts = []
-    if plan.image_shape:
+    parts, images = [], lens.scaler.image is not None
+    if images:
         warped, anchors = anchors.tensor_split([count * 3 // 5])
         parts.append((_warped(rows.labelled, warped, lens, rng), F.one_hot(labels[warped], rows.n_classes)))
     if len(extras):
         guesses, better = guess_unlabelled(teacher, rows, features, extras, plan.seed)
         parts.append((extras, guesses))
-        if plan.image_shape:
+        if images:
             some = view(sample(len(extras), room // 2, plan.seed))
             parts.append((_warped(unlabelled, some, lens, rng), guesses[some]))
         if better:  # the teacher's own guesses at made-up rows would now hold the network back

@@ -47,7 +47,7 @@ class CentroidTransformer(Transformer):
     label_weight : float, default="auto"
         How much the labels shape the encoder: 1 unless a preset is used, and 0 for not at all.
     scaling : str, default="auto"
-        "standard", "relevance", "shared", "relevance-root" or "shared-root". "auto" validates each.
+        "standard", "relevance", "selective", "shared", "relevance-root" or "shared-root". "auto" validates each.
     unlabeled_value : default="auto"
         A label that marks unlabelled rows, such as -1. None says that -1 is a class.
     device : "auto", "cpu" or "cuda", default="auto"

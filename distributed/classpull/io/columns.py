@@ -17,6 +17,7 @@ ID_NAME = re.compile(
     r"(?i:|unnamed: \d+|__index_level_\d+__|#|index|idx|no\.?|nr\.?|row|(.*[\s_.-])?(id|uid|uuid)|id[\s_.-].*"
     r"|(row|sample|subject|patient|case|record|serial)[\s_.-]?(id|index|no\.?|nr|num|number)?)|.*[a-z]I[Dd]"
 )
+DATE_NAME = re.compile(r"(?i)(.*[\s_.-])?(date|timestamp)")
 
 
 class Finder:
@@ -103,10 +104,12 @@ def indicators(column: pa.ChunkedArray, levels: list[str]) -> list[np.ndarray]:
 
 def id_reason(name: str, column: pa.ChunkedArray, values: np.ndarray) -> str | None:
     """Why a column of numbers is an identifier, if it is. As a feature it could give the label away."""
-    if values[0] % 1 > 0 or (values % 1 > 0).any():
+    if np.floor(values[0]) < values[0] or (np.floor(values) < values).any():
         return None
     if ID_NAME.fullmatch(name.strip()):
         return "named like an ID"
+    if DATE_NAME.fullmatch(name.strip()):
+        return "named like a date"
     if cells.is_text(column) and pc.any(pc.match_substring_regex(column.slice(0, 5000), r"^\s*0\d+\s*$")).as_py():
         return "leading zeros"
     if len(values) >= 12:

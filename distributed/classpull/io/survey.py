@@ -65,7 +65,7 @@ def survey(file: TableFile, request: Request, load: bool = True) -> Dataset:
             values = cells.numbers(column, name, file.decimal)
             layout.numeric.append(name.strip())
             numeric += [values] if load else []
-            if role != "use" and len(suspects) < 20 and len(np.unique(values[:200] // 1)) == len(values[:200]):
+            if role != "use" and len(suspects) < 20 and len(np.unique(np.floor(values[:200]))) == len(values[:200]):
                 suspects[name] = values
 
     if not layout.features:

@@ -12,7 +12,7 @@ from classpull.core.pairs import Fold, Pairing
 from classpull.core.plan import Plan
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray import tasks
-from classpull.engines.ray.resources import Bundle, Patience, fits
+from classpull.engines.ray.resources import Bundle, Patience, Room, fits
 from classpull.errors import InputError
 from classpull.io.location import Location
 from classpull.progress import Progress
@@ -46,15 +46,8 @@ class RayEngine:
         return device if self.use_gpu else "cpu"
 
     @property
-    def small_task(self) -> Bundle:
-        """What a regressor slice, a fold task or a trial takes."""
-        return {"CPU": 1} | ({"GPU": self.config.gpu_fraction} if self.use_gpu else {})
-
-    @property
-    def slots(self) -> int:
-        """How many small tasks the cluster can run at once."""
-        total = ray.cluster_resources()
-        return max(1, int(min(total.get(name, 0) / amount for name, amount in self.small_task.items())))
+    def room(self) -> Room:
+        return Room({"CPU": 1} | ({"GPU": self.config.gpu_fraction} if self.use_gpu else {}), self.patience)
 
     def check_visible(self, where: Location) -> None:
         tasks.check_visible(where)
@@ -74,11 +67,11 @@ class RayEngine:
         return value
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
-        call = tasks.call.options(**self._options(), name=function.__name__, scheduling_strategy="SPREAD")
+        call = tasks.call.options(**self.room.options, name=function.__name__, scheduling_strategy="SPREAD")
         pending = {call.remote(tasks.with_node, 1, function, *args): index for index, args in enumerate(calls)}
         try:
             while pending:
-                done = self._next_done(list(pending), self.small_task)
+                done = self._next_done(list(pending), self.room.needs)
                 node, result = self.get(done)
                 self.nodes_used.add(node)
                 yield pending.pop(done), result
@@ -100,25 +93,21 @@ class RayEngine:
     def fold(self, latents: ray.ObjectRef, pairing: Pairing, device: str) -> Iterator[Fold]:
         from classpull.engines.ray.data import fold_pairs
 
-        return fold_pairs(latents, pairing, device, self._options(), self.slots)
+        return fold_pairs(latents, pairing, device, self.room)
 
     def map_table(self, source: Any, convert: Callable, folder: Location | None) -> Iterator[pa.Table]:
         from classpull.engines.ray.data import map_table
 
-        return map_table(source, convert, self._options(), folder)
+        return map_table(source, convert, folder, self.room)
 
     def search(self, *description: Any) -> None:
         """Run a search, described by the last arguments of `tune.run_search`."""
         from classpull.engines.ray.tune import run_search
 
-        needs = self.small_task
-        run_search(needs, self.slots, lambda: self.patience.watch([needs]), *description)
+        run_search(self.room, *description)
 
     def _worker(self, threads: int) -> Bundle:
         return {"CPU": float(threads)} | ({"GPU": 1.0} if self.use_gpu else {}) | self.config.resources
-
-    def _options(self) -> dict[str, float]:
-        return {f"num_{name.lower()}s": amount for name, amount in self.small_task.items()}
 
     def _next_done(self, handles: list[ray.ObjectRef], needs: Bundle) -> ray.ObjectRef:
         while not (done := ray.wait(handles, timeout=2, fetch_local=False)[0]):

@@ -4,6 +4,8 @@ import json
 import re
 import time
 from collections import Counter
+from dataclasses import dataclass
+from typing import Any
 
 import ray
 from ray.experimental.internal_kv import _internal_kv_get
@@ -74,6 +76,27 @@ class Patience:
         if waited > limit:
             raise _shortage(bundles, waited)
         self.progress(f"waiting for {_describe(bundles)}", min(0.99, waited / limit))
+
+
+@dataclass(frozen=True)
+class Room:
+    """What each of many small tasks takes: a regressor slice, a fold task or a trial."""
+
+    needs: Bundle
+    patience: Patience
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {f"num_{name.lower()}s": amount for name, amount in self.needs.items()}
+
+    @property
+    def slots(self) -> int:
+        """How many the cluster can run at once."""
+        total = ray.cluster_resources()
+        return max(1, int(min(total.get(name, 0) / amount for name, amount in self.needs.items())))
+
+    def watch(self) -> None:
+        self.patience.watch([self.needs])
 
 
 def _amounts(resources: Bundle) -> str:

@@ -14,7 +14,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from classpull.engines.ray.resources import Bundle
+from classpull.engines.ray.resources import Room
 from classpull.engines.ray.tasks import watched
 
 Record = dict[str, Any]
@@ -93,9 +93,7 @@ class _Recorder(tune.Callback):
 
 
 def run_search(
-    needs: Bundle,
-    slots: int,
-    tick: Callable[[], None],
+    room: Room,
     trials: Any,
     space: dict[str, Any],
     earlier: list[Record],
@@ -109,13 +107,13 @@ def run_search(
     # Tune prints a banner even at verbose=0.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tuner = tune.Tuner(
-            tune.with_resources(as_trainable(trials), tune.PlacementGroupFactory([needs])),
+            tune.with_resources(as_trainable(trials), tune.PlacementGroupFactory([room.needs])),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(space, earlier, trials.settings.random_state),
                 scheduler=_Scheduler("budget", "score", "max", max_t=KEPT_SHARE**2, reduction_factor=KEPT_SHARE),
                 num_samples=count or -1,
                 time_budget_s=minutes and minutes * 60,
-                max_concurrent_trials=slots,
+                max_concurrent_trials=room.slots,
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
@@ -126,6 +124,6 @@ def run_search(
             ),
         )
         try:
-            watched(tuner.fit, tick)
+            watched(tuner.fit, room.watch)
         finally:
             optuna.logging.set_verbosity(verbosity)
