@@ -148,7 +148,7 @@ def ray_head() -> Iterator[tuple[list[Any], psutil.Process]]:
     head = psutil.Popen(
         [ray, "start", "--head", "--block", "--disable-usage-stats"],
         stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONUNBUFFERED": "1"},
+        env=os.environ | {"PYTHONUNBUFFERED": "1", "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0"},
     )
     try:
         next(line for line in head.stdout if b"Ray runtime started" in line)

@@ -45,7 +45,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Plan:
     given = settings.value("hidden_sizes", None)
     hidden = (width, 256) if given is None else (given,) if isinstance(given, int) else given
     plan = _shared(settings, shape, settings.value("latent_size", _room_for(shape.classes)))
-    least = 800 if plan.latent_size <= 128 else 400  # the errors of many regressors average out
+    least = 800 if plan.latent_size <= 128 else 300  # the errors of many regressors average out
     steps = min(3000, max(least, shape.labelled // 30))
     regressors = Schedule(
         steps=settings.value("regressor_steps", steps),

@@ -28,6 +28,8 @@ from classpull.core.teaching import Lesson
 
 LABELLED_SHARE = 0.125
 """Of each batch, when a teacher has guessed the extra rows' classes."""
+REBUILT_ROWS = 64
+"""Where labels lead the training, decoding this many rows of a batch is enough."""
 LABEL_SCALE = 10
 """What label_weight=1 stands for, against the mean squared error of the reconstruction."""
 
@@ -72,16 +74,15 @@ class Training:
         def shard(table: Tensor) -> Tensor:
             return (table[rank::world] if len(table) >= world else table).to(device)
 
-        self.rows, self.labels, self.label_weights, self.extras = (
-            shard(view(table)) for table in (lesson.rows, lesson.labels, lesson.label_weights, lesson.extras)
-        )
+        self.rows, self.extras = (shard(view(table)).to(self.low) for table in (lesson.rows, lesson.extras))
+        self.labels, self.label_weights = shard(view(lesson.labels)), shard(view(lesson.label_weights))
         self.guesses = None if lesson.guesses is None else shard(view(lesson.guesses))
         n_features = lesson.rows.shape[1]
         self.noise = None
         if lesson.noise:  # drawn once, because fresh normal numbers would cost more than a step's products
             rng, count = generator(plan.seed, "noise"), max(64, min(4096, (1 << 22) // n_features))
             strengths = 2 * lesson.noise * uniform(rng, count, 1)
-            self.noise = (torch.randn(count, n_features, generator=rng) * strengths).to(device)
+            self.noise = (torch.randn(count, n_features, generator=rng) * strengths).to(device, self.low)
 
         weights = network.initial(plan, n_features, int(lesson.labels.max()) + 1, lesson.maps)
         if plan.metric_weight:
@@ -127,11 +128,12 @@ class Training:
         inputs = rows if self.noise is None else rows + self.noise.index_select(0, draw(self.noise, len(rows)))
 
         low = {name: value.to(self.low) for name, value in self.weights.items()}
-        code = network.encode(low, inputs.to(self.low))
-        rebuilt = network.run(low, "decoder", code).float()
-        loss = F.mse_loss(rebuilt, rows)
+        code = network.encode(low, inputs)
+        some = slice(REBUILT_ROWS if self.plan.label_weight and not self.plan.paper else None)
+        wanted, rebuilt = rows[some].float(), network.run(low, "decoder", code[some]).float()
+        loss = F.mse_loss(rebuilt, wanted)
         if self.plan.metric_weight:
-            loss = loss + self.plan.metric_weight * metric_loss(rows, rebuilt, self.weights["metric.factor"])
+            loss = loss + self.plan.metric_weight * metric_loss(wanted, rebuilt, self.weights["metric.factor"])
         if self.plan.label_weight:
             logs = network.run(low, "head", code).float().log_softmax(1)
             errors = F.nll_loss(logs[: len(batch)], self.labels[batch], reduction="none") @ self.label_weights[batch]

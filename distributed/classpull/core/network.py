@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from classpull.core.numerics import Weights, generator, linear
 from classpull.core.plan import Plan
 
-FILTERS = 32
+FILTERS = 16
 COMMITMENT = 3.0
 """A guessed centre leans this much harder than the probabilities toward the likeliest class."""
 

@@ -14,11 +14,14 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import psutil
+import ray
 from ray import cloudpickle
 
 from classpull.config import RayConfig
@@ -27,7 +30,7 @@ from classpull.progress import Progress
 
 
 def on_private_ray(work: Callable[[Any], Any], config: RayConfig, progress: Progress) -> Any:
-    job = cloudpickle.dumps((work, config))
+    job = pickle.dumps(cloudpickle.dumps((work, config)))  # twice, so that the child can read it and open it later
     # Ray's sockets live here, and a socket's path is limited to about 100 bytes.
     with tempfile.TemporaryDirectory(prefix="cp", dir="/tmp", ignore_cleanup_errors=True) as folder:
         log = Path(folder, "driver.log")
@@ -76,6 +79,9 @@ def loopback_environment(home: Path) -> dict[str, str]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # one record is posted even with statistics off
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.1",  # these three save seconds of every fit
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+        "RAY_kill_idle_workers_interval_ms": "0",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
         "no_proxy": ",".join(filter(None, ["127.0.0.1,localhost", os.environ.get("no_proxy")])),
@@ -95,14 +101,18 @@ def _serve(folder: str) -> None:
 
     try:
         try:
-            work, config = pickle.load(sys.stdin.buffer)
+            job = pickle.load(sys.stdin.buffer)
         finally:
             threading.Thread(target=_stop_with_caller, args=[folder]).start()
-        import ray
+        background = ThreadPoolExecutor(1)  # imports take as long as Ray's start, and can go on beside it
+        opened = background.submit(pickle.loads, job)
+        ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=folder)
+        work, config = opened.result()
+        del job
 
         from classpull.engines.ray.engine import RayEngine
 
-        ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=folder)
+        background.submit(import_module, "ray.train")
         answer("result", work(RayEngine(config, lambda *step: answer("progress", step), private=True)))
     except Exception as error:
         error.add_note(f"On the private Ray:\n{traceback.format_exc()}")

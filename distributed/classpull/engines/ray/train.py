@@ -1,5 +1,6 @@
 """The autoencoder on Ray Train. A worker that is restarted goes on from the run's own checkpoint."""
 
+import pickle
 import secrets
 import socket
 import tempfile
@@ -48,17 +49,19 @@ def train_autoencoder(
             ),
         )
         try:
-            return watched(trainer.fit, lambda: tick(float(_internal_kv_get(name) or 0))).return_value
+            return pickle.loads(watched(trainer.fit, lambda: tick(float(_internal_kv_get(name) or 0))).return_value)
         finally:
             _internal_kv_del(name)
 
 
-def _worker(lesson: Any, plan: Plan, checkpoints: Checkpoints, threads: int, name: str) -> Trained:
+def _worker(lesson: Any, plan: Plan, checkpoints: Checkpoints, threads: int, name: str) -> bytes:
+    """Returns its result pickled, or Train's controller would import torch just to pass it on."""
     torch.set_num_threads(threads)
     rank, world = train.get_context().get_world_rank(), train.get_context().get_world_size()
     if world > 1:
         _join_process_group(rank, world, "nccl" if pick_device(plan.device).type == "cuda" else "gloo")
-    return train_worker(lesson, plan, checkpoints, lambda _, done: _internal_kv_put(name, str(done)), rank, world)
+    trained = train_worker(lesson, plan, checkpoints, lambda _, done: _internal_kv_put(name, str(done)), rank, world)
+    return pickle.dumps(trained)
 
 
 def _join_process_group(rank: int, world: int, backend: str) -> None:
