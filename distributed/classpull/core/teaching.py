@@ -81,7 +81,10 @@ def _guessed_rows(
     parts, images = [], lens.scaler.image is not None
     if images:
         warped, anchors = anchors.tensor_split([count * 3 // 5])
-        parts.append((_warped(rows.labelled, warped, lens, rng), F.one_hot(labels[warped], rows.n_classes)))
+        # A row that the teacher could not have guessed lends its warps some of that doubt.
+        doubted = F.one_hot(labels, rows.n_classes).float()
+        doubted[judged] = doubted[judged].lerp(teacher.held_out, 0.5)
+        parts.append((_warped(rows.labelled, warped, lens, rng), doubted[warped]))
     if len(extras):
         guesses, better = guess_unlabelled(teacher, rows, features, extras, plan.seed)
         parts.append((extras, guesses))
