@@ -2,13 +2,13 @@
 
 import numpy as np
 import torch
-from common import main, timed
 from torch import nn
 
 from classpull import CentroidTransformer
 from classpull.core.numerics import pick_device
 from classpull.core.regressors import UNITS, Examples, train_slice
 from classpull.planning import Shape, make_plan
+from common import main, timed
 
 LATENTS, LOOPED = 256, 8
 

@@ -13,8 +13,9 @@ from functools import partial
 from itertools import product
 
 import pandas as pd
-from common import COMMAND, main, ray_head, run_measured
 from sklearn.datasets import make_classification
+
+from common import COMMAND, main, ray_head, run_measured
 
 INPUTS = {"tiny": (60, 8, 2), "wide": (200, 20_000, 4), "tall": (500_000, 50, 5), "many-class": (5000, 64, 500)}
 ESTIMATORS = {"centroid": "CentroidTransformer", "mahalanobis": "MahalanobisAutoencoder"}

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from unittest.mock import patch
 
 import numpy as np
-from common import SIDES, Draw, image_data, image_draw, main, score, seeds, show, table_draw, timed
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
@@ -18,6 +17,7 @@ from classpull.core import network, teaching
 from classpull.evaluation.classifiers import PEERS
 from classpull.evaluation.second_paper import read_tables
 from classpull.evaluation.split import classifier_scale
+from common import SIDES, Draw, image_data, image_draw, main, score, seeds, show, table_draw, timed
 
 TABLE_PEERS = {name: PEERS[name] for name in ("logistic regression", "LDA", "tuned RBF SVM")}
 TABLE_PEERS["random forest"] = lambda X, y: RandomForestClassifier(n_jobs=-1, random_state=0).fit(X, y)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from common import timed
 from joblib import Parallel, delayed
 from sklearn.neural_network import MLPRegressor
 from torch import nn
+
+from common import timed
 
 EPOCHS, LATENTS = 1200, 256
 TIMED_REGRESSORS = 16

@@ -11,7 +11,6 @@ import tempfile
 
 import numpy as np
 import torch
-from common import ROOT, main, seeds, show, table_draw, timed
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.manifold import Isomap
@@ -20,6 +19,7 @@ from torch import nn
 
 from classpull.evaluation.second_paper import probe, read_tables, summarise
 from classpull.evaluation.split import classifier_scale
+from common import ROOT, main, seeds, show, table_draw, timed
 
 WIDTH = 32
 """Of the code, where a rival lets it be chosen. It is the m-AE's on all but the many-class tables."""

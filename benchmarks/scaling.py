@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+
 from common import COMMAND, ROOT, main, run_measured
 
 STAGES = ("fold", "regressors")

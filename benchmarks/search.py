@@ -1,9 +1,8 @@
 """Tune's speed against fitting the same settings in full, and its winner against the defaults."""
 
-from common import image_data, image_draw, main, score, show, table_draw, timed
-
 from classpull import CentroidTransformer, tune
 from classpull.evaluation.second_paper import read_tables
+from common import image_data, image_draw, main, score, show, table_draw, timed
 
 
 def speed(options):

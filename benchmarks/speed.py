@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from common import Draw, image_data, main, ray_head, run_measured, score, timed
-from recipe import time_recipe
 from sklearn.datasets import load_breast_cancer
 from sklearn.svm import LinearSVC
 
@@ -20,6 +18,8 @@ from classpull.evaluation.first_paper import paper_splits
 from classpull.io.dataset import Request
 from classpull.io.reading import read_dataset
 from classpull.planning import Shape, make_plan
+from common import Draw, image_data, main, ray_head, run_measured, score, timed
+from recipe import time_recipe
 
 SIZES = {"hidden_sizes": (512,), "latent_size": 256}
 

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -41,7 +42,7 @@ def start(options: argparse.Namespace) -> None:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # so that a job's `python` is this one
     with (STATE / "log").open("w") as log:
         server = subprocess.Popen(
-            [sys.executable, __file__, "serve", *sys.argv[2:]],
+            [sys.executable, __file__, "serve", "--scratch", home, *sys.argv[2:]],
             env=loopback_environment(home) | {"RAY_AUTH_TOKEN": token, "PATH": path},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -64,16 +65,18 @@ def serve(options: argparse.Namespace) -> None:
     memory = psutil.virtual_memory().available // (3 * (options.nodes + 1))
     try:
         ports = {"gcs_server_port": options.port, "dashboard_port": options.dashboard_port}
-        cluster.add_node(num_cpus=0, object_store_memory=memory, temp_dir=str(Path.home()), **ports)
+        cluster.add_node(num_cpus=0, object_store_memory=memory, temp_dir=options.scratch, **ports)
         for _ in range(options.nodes):
             cluster.add_node(num_cpus=options.cpus, num_gpus=options.gpus, object_store_memory=memory)
         print("ready", flush=True)
         os.dup2(2, 1)
         signal.pause()
     finally:
-        shutil.rmtree(Path.home(), ignore_errors=True)  # the scratch HOME that `start` made
         for process in psutil.Process().children(recursive=True):
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        if options.scratch:
+            shutil.rmtree(options.scratch, ignore_errors=True)
 
 
 def stop(_: argparse.Namespace) -> None:
@@ -88,5 +91,6 @@ if __name__ == "__main__":
     parser.add_argument("action", choices=["start", "stop", "serve"], metavar="start|stop")
     for name, default in {"nodes": 2, "cpus": 1, "gpus": 0, "port": 6379, "dashboard-port": 8265}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--scratch", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     {"start": start, "stop": stop, "serve": serve}[arguments.action](arguments)

@@ -131,3 +131,16 @@ def test_all_bad_settings_are_reported_at_once():
         CentroidTransformer(latent_size="big", epochs=0).fit(*blobs())
     with pytest.raises(InputError, match=r"image_shape=\(2, 2\) has 4 values, but the data has 5"):
         CentroidTransformer(image_shape=(2, 2)).fit(*blobs())
+
+
+def test_a_hundred_classes_stay_apart():
+    (X, y), (X_test, y_test) = (blobs([6] * 100, 100, seed, gap=8) for seed in (0, 1))
+    assert held_out_score(CentroidTransformer(epochs=200).fit(X, y), X, y, X_test, y_test) > 0.9
+
+
+def test_a_few_telling_columns_are_found_among_thousands():
+    (X, y), (X_test, y_test) = (blobs([60, 60], 2, seed, gap=2.5) for seed in (0, 1))
+    X, X_test = (np.c_[rows, np.random.default_rng(i).normal(size=(120, 3000))] for i, rows in enumerate((X, X_test)))
+    fitted = quick(epochs=200).fit(X, y)
+    assert fitted.summary_["scaling"] == "selective"
+    assert held_out_score(fitted, X, y, X_test, y_test) > 0.85

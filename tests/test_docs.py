@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, RayConfig
+from helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -58,7 +58,7 @@ def test_dates_as_labels_survive(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "m").classes_, days)
 
 
-@pytest.mark.parametrize("name", ["table", "image", "mahalanobis"])
+@pytest.mark.parametrize("name", ["table", "image", "many-classes", "mahalanobis"])
 def test_models_of_format_1_still_give_their_output(name):
     loaded, expected = load(SAVED / f"format-1-{name}.safetensors"), np.load(SAVED / f"format-1-{name}.npz")
     X = pd.DataFrame(expected["X"], columns=loaded.feature_names_in_) if name == "table" else expected["X"]

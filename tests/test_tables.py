@@ -41,6 +41,8 @@ def read(path, text=None, **request):
         CLEAN.replace(",,b", ",NA,b").replace("7,\n", "7,?\n"),
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("id,", ""),
+        CLEAN.replace("\n", ",45352\n").replace("45352", "day", 1),
+        CLEAN.replace("\n", ",\n").replace("kind,", "kind,remark"),
     ],
 )
 def test_ordinary_variants_read_as_the_clean_file(tmp_path, text):
@@ -62,6 +64,8 @@ def test_ordinary_variants_read_as_the_clean_file(tmp_path, text):
         (CLEAN + "0011,1\n", "Expected 4 columns, got 2"),
         ("id,width,kind\n", "no rows"),
         ("", "empty"),
+        (CLEAN + "Total,3.28,1227.5,\n", "like a summary"),
+        ("a,b,c,kind\n-,-,-,-\n1,2,3,x\n", "like a row of units"),
         ("name,kind\nx,a\ny,b\n", "no numeric column"),
     ],
 )

@@ -55,7 +55,7 @@ def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequ
             for c in present
         ]
         axes.set(title=title, xticks=[], yticks=[])
-        axes.spines[:].set_visible(False)
+        axes.spines[:].set(visible=True, color="#dde3ea")
     if len(classes) <= NAMED_CLASSES:
         figure.legend(
             dots, [_literal(classes[c]) for c in present], loc="outside right center", frameon=False, markerscale=2

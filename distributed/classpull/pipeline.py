@@ -43,7 +43,9 @@ def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = 
     with run.stage("autoencoder"):
         trained = engine.train(lesson, plan, run.checkpoints)
         encoded = engine.run(encode_rows, lesson, trained, plan)
-        del lesson
+        run.summary["devices"]["autoencoder"] = trained.device
+        run.summary["loss_curves"]["autoencoder"] = trained.curve
+        del lesson  # the largest thing that the run holds
     slices = []
     if plan.regressor_schedule:
         with run.stage("fold"):
@@ -53,8 +55,6 @@ def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = 
     with run.stage("decoder"):
         model = engine.get(engine.run(assemble, rows, lens, encoded, slices, plan))
 
-    run.summary["devices"]["autoencoder"] = trained.device
-    run.summary["loss_curves"]["autoencoder"] = trained.curve
     run.summary["scaling"] = engine.get(engine.run(getattr, lens, "kind"))
     run.summary["layers"] = [*plan.encoder_sizes, plan.latent_size, *plan.decoder_sizes]
     return model, run.summary | {"engine": engine.name, "seed": plan.seed}
@@ -83,13 +83,7 @@ class Run:
     engine: Engine
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     summary: dict[str, Any] = field(
-        default_factory=lambda: {
-            "n_pairs": 0,
-            "pairs_streamed": 0,
-            "seconds": {},
-            "devices": {},
-            "loss_curves": {},
-        }
+        default_factory=lambda: {"n_pairs": 0, "pairs_streamed": 0, "seconds": {}, "devices": {}, "loss_curves": {}}
     )
 
     @contextmanager

@@ -14,14 +14,7 @@ from classpull.errors import ClusterError, InputError
 FAILED_RUN, BAD_INPUT = 1, 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    fit.fit,
-    transform.transform,
-    predict.predict,
-    evaluate.evaluate,
-    tune.tune,
-    reproduce.reproduce,
-):
+for command in (fit.fit, transform.transform, predict.predict, evaluate.evaluate, tune.tune, reproduce.reproduce):
     app.command(no_args_is_help=True)(command)
 
 

@@ -33,8 +33,7 @@ Use = Annotated[Columns, _column("A feature, though it looks like an ID. Repeata
 Categorical = Annotated[Columns, _column("A text column to use as an input. It comes out unchanged. Repeatable.")]
 Transpose = Annotated[bool, Option("--transpose", help="The samples are the columns.")]
 Transposed = Annotated[
-    bool | None,
-    Option("--transpose/--no-transpose", help="The samples are the columns. Default: as in the fit."),
+    bool | None, Option("--transpose/--no-transpose", help="The samples are the columns. Default: as in the fit.")
 ]
 Labels = Annotated[Text, Option(metavar="FILE", help="A second table with the labels, matched by ID.")]
 Unlabeled = Annotated[Text, Option(metavar="DATA", help="More rows, without labels.")]

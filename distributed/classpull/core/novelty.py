@@ -25,22 +25,25 @@ def fit(features: Tensor, labels: Tensor, seed: int) -> Weights:
         covariance.diagonal().add_(floor)
         roots.append(torch.linalg.inv(torch.linalg.cholesky(covariance)).float())
     whitening = torch.stack(roots)
-    return {
+    weights = {
         "novelty.axes": axes,
         "novelty.whitening": whitening,
         "novelty.centres": (whitening @ centres[:, :, None])[..., 0],
         "novelty.outside": outside.mean() + floor * len(axes),
+        "novelty.unit": torch.ones(()),
     }
+    usual = score(weights, features[sample(len(features), 1000, seed)]).median()
+    return weights | {"novelty.unit": usual.clamp(min=0.1)}
 
 
 def score(weights: Weights, features: Tensor) -> Tensor:
-    """(n, features) -> (n,). Rows like the training rows score about 1."""
+    """(n, features) -> (n,). The median training row scores 1."""
     points, outside = _split(features, weights["novelty.axes"])
     nearest = []
     for whitening, centres in zip(*(weights[f"novelty.{p}"].split(64) for p in ("whitening", "centres")), strict=True):
         offsets = linear(points, whitening.flatten(0, 1), -centres.flatten())
         nearest.append(offsets.view(len(points), len(centres), -1).square().mean(2).amin(1))
-    return (torch.stack(nearest).amin(0) + outside / weights["novelty.outside"] / 2).sqrt()
+    return (torch.stack(nearest).amin(0) + outside / weights["novelty.outside"] / 2).sqrt() / weights["novelty.unit"]
 
 
 def _split(features: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:

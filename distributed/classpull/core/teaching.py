@@ -10,15 +10,7 @@ from torch.nn import functional as F
 from classpull.core.graph import guess_unlabelled
 from classpull.core.images import as_images, warp
 from classpull.core.kernels import KernelTeacher, folds_of
-from classpull.core.numerics import (
-    generator,
-    linear,
-    rare_class_lift,
-    sample,
-    squared_distances,
-    uniform,
-    view,
-)
+from classpull.core.numerics import generator, linear, rare_class_lift, sample, squared_distances, uniform, view
 from classpull.core.plan import Plan
 from classpull.core.preparation import Lens, Rows
 

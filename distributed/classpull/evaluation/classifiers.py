@@ -23,7 +23,7 @@ from classpull.core import network
 from classpull.core.descent import Descent, Schedule
 from classpull.core.numerics import generator, sample, view
 
-NCA_ROWS = 1000
+NCA_ROWS, KERNEL_ROWS = 1000, 3000
 
 
 class NeuralNetwork:
@@ -57,6 +57,8 @@ class TunedSVM:
     """An RBF SVM with C and gamma chosen by three-fold cross-validation."""
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
+        some = sample(len(y), KERNEL_ROWS, 0)
+        X, y = X[some], y[some]
         self.rows, self.unit = X, X.var(0).sum() or 1.0
         splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
         folds = splitter(min(3, len(y)), shuffle=True, random_state=0)
@@ -84,11 +86,7 @@ def _reduced(X: np.ndarray, most: int) -> list[Any]:
 def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
     rounds = int(np.clip(600 // len(np.unique(y)), 5, 100))
     trees = HistGradientBoostingClassifier(
-        max_iter=rounds,
-        max_bins=63,
-        min_samples_leaf=min(20, len(y) // 20 + 1),
-        early_stopping=False,
-        random_state=0,
+        max_iter=rounds, max_bins=63, min_samples_leaf=min(20, len(y) // 20 + 1), early_stopping=False, random_state=0
     )
     return make_pipeline(SelectKBest(k=min(300, X.shape[1])), trees).fit(X, y)
 

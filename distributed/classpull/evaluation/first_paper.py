@@ -190,9 +190,7 @@ def write_report(folder: Location, metrics: dict[str, Any]) -> str:
             **k_means("plain", "mapped"),
         ),
         Section(
-            "Table 4: classification",
-            "On z-scored columns, as the paper's baselines seem to be.",
-            **classifiers(4),
+            "Table 4: classification", "On z-scored columns, as the paper's baselines seem to be.", **classifiers(4)
         ),
         Section(
             "Stronger baselines",

@@ -125,10 +125,7 @@ def _metrics(data: Data, outcomes: list[Outcome], n_classes: int) -> dict[str, A
     classifiers = {}
     for name in outcomes[0].predictions:
         right = hits(name, data, outcomes)
-        accuracy, recalled = (
-            estimate(right, data, outcomes),
-            np.bincount(truth, np.concatenate(right), n_classes),
-        )
+        accuracy, recalled = (estimate(right, data, outcomes), np.bincount(truth, np.concatenate(right), n_classes))
         classifiers[name] = {
             "accuracy": accuracy.mean,
             "interval": [max(0, accuracy.low), min(1, accuracy.high)],

@@ -11,8 +11,9 @@ import numpy as np
 
 from classpull import figures
 from classpull.core.numerics import even_sample
+from classpull.evaluation.classifiers import KERNEL_ROWS, NCA_ROWS
 from classpull.evaluation.clustering import METRICS
-from classpull.evaluation.split import CLASSIFIER_ROWS
+from classpull.evaluation.split import PLAIN_ROWS
 from classpull.evaluation.verdict import AFTER, BEFORE
 from classpull.io.location import Location
 
@@ -57,8 +58,9 @@ def write_evaluation(folder: Location, title: str, metrics: dict[str, Any], deta
         Section(
             "Classifiers",
             f"“After” trains on plain plus mapped rows and predicts on mapped rows. The others never see the "
-            f"transform, which took {metrics['transform_seconds']:.1f} s to fit. Classifiers train on about "
-            f"{CLASSIFIER_ROWS:,} rows at most, and the transform on all.",
+            f"transform, which took {metrics['transform_seconds']:.1f} s to fit. On large data the "
+            f"transform sees every row, but plain classifiers at most {PLAIN_ROWS:,}, the RBF SVM {KERNEL_ROWS:,} "
+            f"and NCA {NCA_ROWS:,}.",
             header=["classifier", "accuracy %", "95% interval", "balanced accuracy %", "seconds"],
             rows=[
                 [
@@ -114,9 +116,7 @@ def write_evaluation(folder: Location, title: str, metrics: dict[str, Any], deta
         strips = {side: rows[shown] for side, rows in details["rows"].items()}
         sections.append(
             Section(
-                "Sample images",
-                "Held-out images, and what they map to.",
-                figures.images(strips, details["images"]),
+                "Sample images", "Held-out images, and what they map to.", figures.images(strips, details["images"])
             )
         )
     sizes = metrics["rows"]

@@ -14,7 +14,8 @@ from classpull.core.scaling import ColumnStats, plain_scaler
 from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
 from classpull.evaluation.clustering import STARTS, cluster
 
-CLASSIFIER_ROWS = 4000
+MAPPED_ROWS, PLAIN_ROWS, PLAIN_CELLS = 4000, 30_000, 8_000_000
+"""How much the classifiers train on. Those without the transform get more, since it has seen every row."""
 SHOWN_ROWS = 1000
 HIDDEN_CLASSES = 5
 
@@ -53,22 +54,18 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
     outcome.seconds["transform"] = time.perf_counter() - began
 
     train = train[data.codes[train] >= 0]
-    if len(train) > CLASSIFIER_ROWS:  # in the data's own class shares, but with no class left out
-        some = np.union1d(
-            sample(len(train), CLASSIFIER_ROWS, 0),
-            even_sample(data.codes[train], 5 * len(fitted.classes_), 0),
-        )
-        train = train[some]
+    train = train[_some(data.codes[train], int(np.clip(PLAIN_CELLS // data.X.shape[1], MAPPED_ROWS, PLAIN_ROWS)))]
     X, y, X_test, y_test = data.X[train], data.codes[train], data.X[test], data.codes[test]
+    few = _some(y, MAPPED_ROWS)
     scale = classifier_scale(X, data.image_shape is not None)
     before, before_test, mapped_test = scale(X), scale(X_test), fitted.transform(X_test)
     same_space = getattr(fitted, "output", None) == "input"
-    unmapped = fitted.unmapped(X)
+    unmapped = fitted.unmapped(X[few])
     rescale = scale if same_space else classifier_scale(unmapped, pixels=False)
-    after, after_test = rescale(np.concatenate([unmapped, fitted.transform(X)])), rescale(mapped_test)
+    after, after_test = rescale(np.concatenate([unmapped, fitted.transform(X[few])])), rescale(mapped_test)
 
     settings = {f"{name}, before": (fit, before, y, before_test) for name, fit in JUDGES.items()}
-    settings |= {f"{name}, after": (fit, after, np.tile(y, 2), after_test) for name, fit in JUDGES.items()}
+    settings |= {f"{name}, after": (fit, after, np.tile(y[few], 2), after_test) for name, fit in JUDGES.items()}
     settings |= {name: (fit, before, y, before_test) for name, fit in PEERS.items()}
     for name, setting in settings.items():
         began = time.perf_counter()
@@ -87,9 +84,14 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
             "images": data.image_shape if same_space else None,
             "loss_curves": fitted.summary_["loss_curves"],
             "novelty": fitted.novelty(X_test),
-            "unknown_class_auc": _unknown_class_auc(fitted, X, y, X_test, y_test),
+            "unknown_class_auc": _unknown_class_auc(fitted, X[few], y[few], X_test, y_test),
         }
     return outcome
+
+
+def _some(labels: np.ndarray, most: int) -> np.ndarray:
+    """About `most` rows, in the data's own class shares, but with no class left out."""
+    return np.union1d(sample(len(labels), most, 0), even_sample(labels, 3 * (labels.max() + 1), 0))
 
 
 def _unknown_class_auc(

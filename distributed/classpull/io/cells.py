@@ -40,13 +40,7 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 
 def is_number(column: pa.ChunkedArray) -> bool:
-    checks = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_boolean,
-        pa.types.is_null,
-    )
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
     return any(check(column.type) for check in checks)
 
 
@@ -81,10 +75,7 @@ def parse(column: pa.ChunkedArray, decimal: str = ".") -> tuple[np.ndarray, np.n
 def numbers(column: pa.ChunkedArray, name: str, decimal: str, first_row: int | None = 0) -> np.ndarray:
     """The column's numbers. `first_row` is the number of data rows before these, if it is known."""
     values, strays = parse(column, decimal)
-    for wrong, problem in (
-        (strays, "is not a plain number"),
-        (np.flatnonzero(np.isinf(values)), "is infinite"),
-    ):
+    for wrong, problem in ((strays, "is not a plain number"), (np.flatnonzero(np.isinf(values)), "is infinite")):
         if len(wrong):
             row = "" if first_row is None else f", data row {first_row + wrong[0] + 1}"
             raise InputError(
@@ -97,11 +88,14 @@ def numbers(column: pa.ChunkedArray, name: str, decimal: str, first_row: int | N
 def holds_numbers(column: pa.ChunkedArray, decimal: str) -> bool:
     """Whether a column is meant to be numeric: most cells are numbers, if perhaps badly written ones."""
     if not is_text(column):
-        return is_number(column)
-    values, strays = parse(column.slice(0, 5000), decimal)
-    words = text(column.slice(0, 5000).take(strays)).to_pylist() if len(strays) else []
-    near = sum(bool(LIKE_A_NUMBER.fullmatch(word)) and not DATE.match(word) for word in words)
-    return np.isfinite(values).sum() + near >= len(words) - near
+        return is_number(column) and not pa.types.is_null(column.type)
+    for start in range(0, len(column), 5000):  # the first stretch that is not blank decides
+        values, strays = parse(some := column.slice(start, 5000), decimal)
+        words = text(some.take(strays)).to_pylist() if len(strays) else []
+        near = sum(bool(LIKE_A_NUMBER.fullmatch(word)) and not DATE.match(word) for word in words)
+        if (count := np.isfinite(values).sum() + near) or words:
+            return count >= len(words) - near
+    return False
 
 
 def labels(column: pa.ChunkedArray, decimal: str = ".") -> np.ndarray:

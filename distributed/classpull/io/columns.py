@@ -17,7 +17,7 @@ ID_NAME = re.compile(
     r"(?i:|unnamed: \d+|__index_level_\d+__|#|index|idx|no\.?|nr\.?|row|(.*[\s_.-])?(id|uid|uuid)|id[\s_.-].*"
     r"|(row|sample|subject|patient|case|record|serial)[\s_.-]?(id|index|no\.?|nr|num|number)?)|.*[a-z]I[Dd]"
 )
-DATE_NAME = re.compile(r"(?i)(.*[\s_.-])?(date|timestamp)")
+DATE_NAME = re.compile(r"(?i)(.*[\s_.-])?(date|day|timestamp)")
 
 
 class Finder:
@@ -108,7 +108,7 @@ def id_reason(name: str, column: pa.ChunkedArray, values: np.ndarray) -> str | N
         return None
     if ID_NAME.fullmatch(name.strip()):
         return "named like an ID"
-    if DATE_NAME.fullmatch(name.strip()):
+    if DATE_NAME.fullmatch(name.strip()) and np.fmin.reduce(values) > 10_000:
         return "named like a date"
     if cells.is_text(column) and pc.any(pc.match_substring_regex(column.slice(0, 5000), r"^\s*0\d+\s*$")).as_py():
         return "leading zeros"

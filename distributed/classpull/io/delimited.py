@@ -96,16 +96,13 @@ def read_batches(where: Location, dialect: Dialect) -> Iterator[pa.Table]:
         reader = arrow_csv.open_csv(
             where.system.open_input_stream(where.path),
             arrow_csv.ReadOptions(
-                skip_rows=dialect.lines_before_data,
-                column_names=keys,
-                block_size=max(1 << 21, 4096 * len(keys)),
+                skip_rows=dialect.lines_before_data, column_names=keys, block_size=max(1 << 21, 4096 * len(keys))
             ),
             arrow_csv.ParseOptions(
                 delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=_skip_if_blank
             ),
             arrow_csv.ConvertOptions(
-                column_types=dict.fromkeys(keys, pa.string()),
-                include_columns=[keys[i] for i in dialect.columns],
+                column_types=dict.fromkeys(keys, pa.string()), include_columns=[keys[i] for i in dialect.columns]
             ),
         )
         for batch in reader:

@@ -56,6 +56,10 @@ class Location:
     def is_folder(self) -> bool:
         return self.system.get_file_info(self.path).type == fs.FileType.Directory
 
+    def is_unused(self) -> bool:
+        """Whether nothing is here, or only an empty folder."""
+        return not self.exists() or (self.is_folder() and not self.system.get_file_info(fs.FileSelector(self.path)))
+
     def contains(self, other: "Location") -> bool:
         same_system = self.system.type_name == other.system.type_name
         return same_system and PurePosixPath(other.path).is_relative_to(self.path)

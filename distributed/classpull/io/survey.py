@@ -6,16 +6,7 @@ import pyarrow as pa
 
 from classpull.errors import InputError
 from classpull.io import cells
-from classpull.io.columns import (
-    Finder,
-    Layout,
-    abridged,
-    could_leak,
-    id_reason,
-    indicators,
-    levels_of,
-    stacked,
-)
+from classpull.io.columns import Finder, Layout, abridged, could_leak, id_reason, indicators, levels_of, stacked
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.tables import TableFile, open_table
@@ -38,7 +29,7 @@ def survey(file: TableFile, request: Request, load: bool = True) -> Dataset:
 
     layout = Layout(transposed=request.transpose)
     data = Dataset(np.empty(0), None, layout=layout)
-    numeric, categorical = [], []
+    numeric, categorical, first_row = [], [], []
     suspects: dict[str, np.ndarray] = {}
     for name, column in file.columns(a_few_at_a_time=not load):
         role = roles.get(name, "")
@@ -64,12 +55,15 @@ def survey(file: TableFile, request: Request, load: bool = True) -> Dataset:
         else:
             values = cells.numbers(column, name, file.decimal)
             layout.numeric.append(name.strip())
+            first_row.append(values[0])
             numeric += [values] if load else []
             if role != "use" and len(suspects) < 20 and len(np.unique(np.floor(values[:200]))) == len(values[:200]):
                 suspects[name] = values
 
     if not layout.features:
         raise InputError(f"{file.where} has no numeric column to learn from, only {abridged(data.carried)}.")
+    if len(first_row) > 2 and np.isnan(first_row).all():
+        raise InputError(f"The first row of {file.where} has no numbers, like a row of units. Remove it.")
     data.X = stacked(numeric + categorical) if load else np.empty((len(column), 0))
     if data.y is not None and suspects:
         codes = pd.factorize(data.y)[0]

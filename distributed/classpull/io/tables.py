@@ -1,5 +1,6 @@
 """Table files, read in batches of rows or in groups of columns so that size does not matter."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from classpull.io.workbook import read_workbook
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".csv.gz", ".tsv.gz", ".txt.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 BATCH_CELLS = 1 << 21
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 
 
 @dataclass(frozen=True)
@@ -50,14 +52,25 @@ class TableFile:
     def batches(self, piece: Any = None) -> Iterator[pa.Table]:
         """The rows of one piece, or of all."""
         size = max(256, BATCH_CELLS // len(self.names))
-        if isinstance(self.content, delimited.Dialect):
-            yield from filter(len, delimited.read_batches(self.where, self.content))
-        elif isinstance(self.content, pa.Table):
-            yield from (self.content.slice(start, size) for start in range(0, len(self.content), size))
-        else:
+        if isinstance(self.content, ds.Dataset):
             for group in self.pieces() if piece is None else [piece]:
                 found = group.to_batches(self.content.schema, batch_size=size, batch_readahead=1)
                 yield from (pa.table(batch) for batch in found if len(batch))
+            return
+        if isinstance(self.content, pa.Table):
+            batches = (self.content.slice(start, size) for start in range(0, len(self.content), size))
+        else:
+            batches = (batch for batch in delimited.read_batches(self.where, self.content) if len(batch))
+        last = None
+        for last in batches:
+            yield last
+        if last is not None:
+            self._refuse_total(last.column(0).to_pylist())
+
+    def _refuse_total(self, first_column: list[Any]) -> None:
+        word = first_column[-1]
+        if TOTAL.fullmatch(str(word).strip()) and first_column.count(word) == 1:
+            raise InputError(f"The last row of {self.where} starts with {word!r}, like a summary. Remove or rename it.")
 
     def read(self) -> pa.Table:
         if isinstance(self.content, ds.Dataset):

@@ -18,16 +18,7 @@ CENTROID: Space = {
 MAHALANOBIS: Space = {"depth": list(DEPTHS), "hidden_size": [64, 128, 256, 512]}
 SEARCHABLE = {
     *("hidden_sizes", "latent_size", "autoencoder", "depth", "hidden_size", "n_components", "metric_rank"),
-    *(
-        "metric_weight",
-        "label_weight",
-        "epochs",
-        "batch_size",
-        "learning_rate",
-        "weight_decay",
-        "noise",
-        "scaling",
-    ),
+    *("metric_weight", "label_weight", "epochs", "batch_size", "learning_rate", "weight_decay", "noise", "scaling"),
 }
 """A trial scores the autoencoder's code, so only settings that shape it can be told apart."""
 

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,55 +19,8 @@ from classpull.io.reading import check_width, layout_for, open_data
 from classpull.io.tables import BATCH_CELLS, TableFile, transpose
 from classpull.io.writing import FORMATS, check_output, write_npz, write_table
 from classpull.progress import Progress, display
+from classpull.workflows.converter import Converter
 from classpull.workflows.settings import ray_setting
-
-
-@dataclass(frozen=True)
-class Converter:
-    """Turns a batch of the input into a batch of the output, row for row."""
-
-    estimator: Any
-    predict: bool
-    novelty: bool
-    layout: Layout
-    decimal: str = "."
-
-    @property
-    def same_columns(self) -> bool:
-        return not self.predict and getattr(self.estimator, "output", None) == "input"
-
-    def answers(self, X: np.ndarray) -> tuple[np.ndarray | None, dict[str, np.ndarray]]:
-        """The transformed rows, unless predicting, and the columns to add."""
-        added = {}
-        if self.predict:
-            probabilities = self.estimator.class_probabilities(X)
-            added = {
-                "prediction": self.estimator.classes_[probabilities.argmax(1)],
-                "probability": probabilities.max(1),
-            }
-        if self.predict or self.novelty:
-            added["novelty"] = self.estimator.novelty(X)
-        return None if self.predict else self.estimator.transform(X), added
-
-    def __call__(self, batch: pa.Table, first_row: int | None = None) -> pa.Table:
-        columns = dict(zip(batch.column_names, batch.itercolumns(), strict=True))
-        return self.table(columns, self.layout.matrix(batch, self.decimal, first_row))
-
-    def table(self, columns: dict[str, Any], X: np.ndarray) -> pa.Table:
-        """`columns` are the input's, in order. Those that are not numeric features come out unchanged."""
-        mapped, added = self.answers(X)
-        if self.same_columns and mapped is not None:
-            columns |= zip(self.layout.numeric, np.ascontiguousarray(mapped.T), strict=False)
-        else:
-            latents = {} if mapped is None else dict(zip(self.estimator.get_feature_names_out(), mapped.T, strict=True))
-            added = latents | added
-        for name in self.layout.dropped + ([] if self.same_columns else self.layout.numeric):
-            columns.pop(name, None)
-        for name, values in added.items():
-            while name in columns:
-                name += "_"
-            columns[name] = values
-        return pa.table(columns)
 
 
 def apply_model(
@@ -98,10 +51,8 @@ def apply_model(
         features = fitted.features if fitted else [f"x{i}" for i in range(opened.X.shape[1])]
         count = _write_dataset(opened, Converter(estimator, predict, novelty, Layout(features)), where)
     else:
-        layout, find = (
-            layout_for(opened, fitted, estimator.n_features_in_, keep + drop),
-            Finder(opened.names, data),
-        )
+        layout = layout_for(opened, fitted, estimator.n_features_in_, keep + drop)
+        find = Finder(opened.names, data)
         kept = [find(name, "for --keep") for name in keep]
         dropped = [name for name in layout.dropped if name not in kept] + [find(name, "for --drop") for name in drop]
         convert = Converter(estimator, predict, novelty, replace(layout, dropped=dropped), opened.decimal)
@@ -125,7 +76,7 @@ def _write_table(file: TableFile, convert: Converter, where: Location, turn: boo
     if not ray:
         return write_table(_reported(_converted(file, convert), file, progress), where)
     convert(head, 0)  # most bad input shows here, before Ray starts
-    if not where.suffix and where.exists() and (not where.is_folder() or where.files()):
+    if not where.suffix and not where.is_unused():
         raise InputError(f"{where} is not an empty folder.")
     return execute(lambda engine: _on_ray(engine, file, convert, where), ray, progress)
 
@@ -185,10 +136,8 @@ def _write_dataset(data: Dataset, convert: Converter, where: Location) -> int:
         return len(data.X)
     if data.test is not None:
         extras["split"] = np.where(data.test, "test", "train")
-    carried, size = (
-        {name: pa.array(column) for name, column in extras.items()},
-        max(256, BATCH_CELLS // data.X.shape[1]),
-    )
+    carried = {name: pa.array(column) for name, column in extras.items()}
+    size = max(256, BATCH_CELLS // data.X.shape[1])
     batches = (
         convert.table({name: column[i : i + size] for name, column in carried.items()}, data.X[i : i + size])
         for i in range(0, len(data.X), size)

@@ -52,10 +52,7 @@ def reproduce_to_folder(
         raise InputError(f"{name!r} should be one of {', '.join(names)}.{suggest(name, names)}")
     with (folder := Location.of(out)).claimed(), display() as progress:
         if name == "m-ae":
-            tables, others = (
-                second_paper.read_tables(data),
-                json.loads(Location.of(rivals).read()) if rivals else {},
-            )
+            tables, others = (second_paper.read_tables(data), json.loads(Location.of(rivals).read()) if rivals else {})
             second_paper.check_rivals(others, tables)
             metrics = execute(lambda on: second_paper.reproduce(on, tables, splits, seed), ray_setting(ray), progress)
             return second_paper.write_report(folder, metrics, others)

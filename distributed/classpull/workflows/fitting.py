@@ -69,10 +69,7 @@ def fit_to_folder(estimator: Any, given: set[str], request: Request, out: str, o
         else:
             rows, labels = estimator.prepare(data.X, data.y, read_unlabelled(request, data), data.groups)
             estimator.fit_source(Source(rows.labels, rows), labels.classes, len(rows.unlabelled))
-        estimator.summary_["seconds"] |= {
-            "reading": round(reading, 3),
-            "total": round(time.perf_counter() - start, 3),
-        }
+        estimator.summary_["seconds"] |= {"reading": round(reading, 3), "total": round(time.perf_counter() - start, 3)}
         return publish(estimator, data, folder, overwrite)
 
 

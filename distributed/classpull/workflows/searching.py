@@ -11,7 +11,7 @@ from classpull.estimators.base import ABOUT_THE_RUN
 from classpull.io.dataset import Request
 from classpull.io.location import Location
 from classpull.io.reading import read_dataset
-from classpull.io.writing import write_table
+from classpull.io.writing import check_output, write_table
 from classpull.tuning.search import Search, tune
 from classpull.tuning.trial import RUNGS
 from classpull.workflows.fitting import adopt_geometry, model_folder, publish, read_unlabelled, require_labels
@@ -26,6 +26,7 @@ def tune_to_folder(
     """`options` are `tune`'s space and budget."""
     start = time.perf_counter()
     with model_folder(out, overwrite) as folder:
+        check_output(folder / "trials.csv", request.data, request.labels, request.unlabeled)
         data = read_dataset(request).training_part()
         require_labels(data, request)
         adopt_geometry(estimator, given, data)

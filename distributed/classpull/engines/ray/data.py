@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pyarrow as pa
 import ray
-import torch
 import ray.data
+import torch
 
 from classpull.core.numerics import pick_device, view
 from classpull.core.pairs import Fold, Pairing, fold_block, merge

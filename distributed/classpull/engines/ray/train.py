@@ -28,11 +28,7 @@ RESTARTS = 5
 
 
 def train_autoencoder(
-    lesson: ray.ObjectRef,
-    plan: Plan,
-    checkpoints: Checkpoints,
-    bundles: list[Bundle],
-    tick: Callable[[float], None],
+    lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints, bundles: list[Bundle], tick: Callable[[float], None]
 ) -> Trained:
     """`tick` hears the share done a few times a second, and may raise to give up."""
     name = f"classpull-{secrets.token_hex(8)}"

@@ -1,0 +1,57 @@
+"""What a model makes of a batch of a table: the output's columns, in their order."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from classpull.io.columns import Layout
+
+
+@dataclass(frozen=True)
+class Converter:
+    """Turns a batch of the input into a batch of the output, row for row."""
+
+    estimator: Any
+    predict: bool
+    novelty: bool
+    layout: Layout
+    decimal: str = "."
+
+    @property
+    def same_columns(self) -> bool:
+        return not self.predict and getattr(self.estimator, "output", None) == "input"
+
+    def answers(self, X: np.ndarray) -> tuple[np.ndarray | None, dict[str, np.ndarray]]:
+        """The transformed rows, unless predicting, and the columns to add."""
+        added = {}
+        if self.predict:
+            probabilities = self.estimator.class_probabilities(X)
+            added = {
+                "prediction": self.estimator.classes_[probabilities.argmax(1)],
+                "probability": probabilities.max(1),
+            }
+        if self.predict or self.novelty:
+            added["novelty"] = self.estimator.novelty(X)
+        return None if self.predict else self.estimator.transform(X), added
+
+    def __call__(self, batch: pa.Table, first_row: int | None = None) -> pa.Table:
+        columns = dict(zip(batch.column_names, batch.itercolumns(), strict=True))
+        return self.table(columns, self.layout.matrix(batch, self.decimal, first_row))
+
+    def table(self, columns: dict[str, Any], X: np.ndarray) -> pa.Table:
+        """`columns` are the input's, in order. Those that are not numeric features come out unchanged."""
+        mapped, added = self.answers(X)
+        if self.same_columns and mapped is not None:
+            columns |= zip(self.layout.numeric, np.ascontiguousarray(mapped.T), strict=False)
+        else:
+            latents = {} if mapped is None else dict(zip(self.estimator.get_feature_names_out(), mapped.T, strict=True))
+            added = latents | added
+        for name in self.layout.dropped + ([] if self.same_columns else self.layout.numeric):
+            columns.pop(name, None)
+        for name, values in added.items():
+            while name in columns:
+                name += "_"
+            columns[name] = values
+        return pa.table(columns)
