@@ -17,6 +17,7 @@ from sklearn.manifold import Isomap
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from torch import nn
 
+from classpull.evaluation.classifiers import lda_shrinkage
 from classpull.evaluation.second_paper import probe, read_tables, summarise
 from classpull.evaluation.split import classifier_scale
 from common import ROOT, main, seeds, show, table_draw, timed
@@ -53,7 +54,7 @@ def itml(X, y, X_test):
 
 def fitted(make):
     def run(X, y, X_test):
-        model = make(X).fit(X, y)
+        model = make(X, y).fit(X, y)
         return model.transform(X), model.transform(X_test)
 
     return run
@@ -62,9 +63,9 @@ def fitted(make):
 RIVALS = {  # with the most principal axes that each is given
     "sparse autoencoder": (sparse_autoencoder, None),
     "ITML": (itml, 50),
-    "LDA": (fitted(lambda X: LinearDiscriminantAnalysis(solver="eigen", shrinkage="auto")), 100),
-    "NCA": (fitted(lambda X: NeighborhoodComponentsAnalysis(min(WIDTH, X.shape[1]), random_state=0)), 100),
-    "Isomap": (fitted(lambda X: Isomap(n_neighbors=10, n_components=min(WIDTH, X.shape[1]))), None),
+    "LDA": (fitted(lambda X, y: LinearDiscriminantAnalysis(solver="eigen", shrinkage=lda_shrinkage(X, y))), 100),
+    "NCA": (fitted(lambda X, y: NeighborhoodComponentsAnalysis(min(WIDTH, X.shape[1]), random_state=0)), 100),
+    "Isomap": (fitted(lambda X, y: Isomap(n_neighbors=10, n_components=min(WIDTH, X.shape[1]))), None),
 }
 
 

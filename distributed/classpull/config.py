@@ -34,7 +34,7 @@ PRESETS = {
     "paper-mnist": _table_2(512, 256, 50, 1200, "shared"),
     "paper-fashion-mnist": _table_2(512, 256, 50, 1200, "shared"),
     "paper-usps": _table_2(512, 128, 50, 600, "shared"),
-    "paper-mstar": _table_2(256, 64, 50, 100, "shared"),
+    "paper-mstar": _table_2(256, 64, 50, 100, "shared") | {"learning_rate": 1e-4},  # or it memorises the speckle
     "paper-wdbc": _table_2(32, 16, 10, 200, "standard"),
     "paper": {"depth": "auto", "scaling": "standard"},
 }

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -15,13 +16,14 @@ from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC, LinearSVC
 from torch import Tensor
 from torch.nn import functional as F
 
 from classpull.core import network
 from classpull.core.descent import Descent, Schedule
-from classpull.core.numerics import generator, sample, view
+from classpull.core.numerics import generator, principal_axes, sample, view
 
 NCA_ROWS, KERNEL_ROWS = 1000, 3000
 
@@ -83,6 +85,13 @@ def _reduced(X: np.ndarray, most: int) -> list[Any]:
     return [PCA(min(most, len(X)), random_state=0)] if X.shape[1] > min(most, len(X)) else []
 
 
+def _linear_svm(X: np.ndarray, y: np.ndarray) -> Any:
+    """On very wide data it trains in the rows' span, which is the same problem and far quicker."""
+    axes = principal_axes(view(X).float(), len(X)).numpy() if X.shape[1] > 2 * len(X) else None
+    span = [] if axes is None else [FunctionTransformer(lambda rows: rows @ axes.T)]
+    return make_pipeline(*span, LinearSVC(random_state=0)).fit(X, y)
+
+
 def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
     rounds = int(np.clip(600 // len(np.unique(y)), 5, 100))
     trees = HistGradientBoostingClassifier(
@@ -91,8 +100,16 @@ def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
     return make_pipeline(SelectKBest(k=min(300, X.shape[1])), trees).fit(X, y)
 
 
+def lda_shrinkage(X: np.ndarray, y: np.ndarray) -> float:
+    """Ledoit and Wolf's, within classes. LDA's own "auto" standardises, which ruins it on principal axes."""
+    means = {label: X[y == label].mean(0) for label in np.unique(y)}
+    return float(np.clip(ledoit_wolf_shrinkage(X - np.stack([means[label] for label in y])), 1e-4, 1))
+
+
 def _lda(X: np.ndarray, y: np.ndarray) -> Any:
-    return make_pipeline(*_reduced(X, 800), LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto")).fit(X, y)
+    steps = _reduced(X, 800)
+    rows = steps[0].fit_transform(X) if steps else X
+    return make_pipeline(*steps, LinearDiscriminantAnalysis("lsqr", lda_shrinkage(rows, y)).fit(rows, y))
 
 
 def _nca(X: np.ndarray, y: np.ndarray) -> Any:
@@ -103,10 +120,7 @@ def _nca(X: np.ndarray, y: np.ndarray) -> Any:
 
 Fit = Callable[[np.ndarray, np.ndarray], Any]
 SVM, NETWORK = "linear SVM", "neural network"
-JUDGES: dict[str, Fit] = {
-    SVM: lambda X, y: LinearSVC(random_state=0).fit(X, y),
-    NETWORK: lambda X, y: NeuralNetwork().fit(X, y),
-}
+JUDGES: dict[str, Fit] = {SVM: _linear_svm, NETWORK: lambda X, y: NeuralNetwork().fit(X, y)}
 PEERS: dict[str, Fit] = {
     "logistic regression": lambda X, y: LogisticRegression(max_iter=500).fit(X, y),
     "tuned RBF SVM": lambda X, y: TunedSVM().fit(X, y),
