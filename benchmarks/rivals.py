@@ -65,7 +65,7 @@ RIVALS = {  # with the most principal axes that each is given
     "ITML": (itml, 50),
     "LDA": (fitted(lambda X, y: LinearDiscriminantAnalysis(solver="eigen", shrinkage=lda_shrinkage(X, y))), 100),
     "NCA": (fitted(lambda X, y: NeighborhoodComponentsAnalysis(min(WIDTH, X.shape[1]), random_state=0)), 100),
-    "Isomap": (fitted(lambda X, y: Isomap(n_neighbors=10, n_components=min(WIDTH, X.shape[1]))), None),
+    "Isomap": (fitted(lambda X, y: Isomap(n_neighbors=10, n_components=min(WIDTH, X.shape[1], len(X) // 4))), None),
 }
 
 

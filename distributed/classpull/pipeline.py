@@ -37,6 +37,7 @@ def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = 
         lens = engine.run(choose_lens, rows, plan)
     with run.stage("teacher"):
         lesson = engine.run(teach, rows, lens, plan)
+        lens = engine.run(getattr, lesson, "lens")
     if plan.search_width:
         with run.stage("depth"):
             plan = _best_depth(run, rows, plan, plan.search_width)

@@ -1,6 +1,6 @@
 """The second stage: extra rows for the networks to learn from, with a teacher's guess at their classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from classpull.core.images import as_images, warp
 from classpull.core.kernels import KernelTeacher, folds_of
 from classpull.core.numerics import generator, linear, rare_class_lift, sample, squared_distances, uniform, view
 from classpull.core.plan import Plan
-from classpull.core.preparation import Lens, Rows
+from classpull.core.preparation import Lens, Rows, choose_lens
 
 TEACHER_ROWS = 4000
 """Beyond this many labels the network learns better alone."""
@@ -27,6 +27,7 @@ NOISE = 0.4
 class Lesson:
     """What the autoencoder trains on, as seen through the lens."""
 
+    lens: Lens
     rows: np.ndarray  # (n, features): the labelled rows
     labels: np.ndarray  # (n,)
     label_weights: np.ndarray  # (n,): 0 for rows whose labels are kept back for validation
@@ -45,12 +46,17 @@ def teach(rows: Rows, lens: Lens, plan: Plan) -> Lesson:
     guesses = None
 
     if plan.label_weight and len(labels) <= TEACHER_ROWS:
-        extras, guesses = _guessed_rows(rows, lens, features, unlabelled, extras, room, plan)
+        extras, guesses, helped = _guessed_rows(rows, lens, features, unlabelled, extras, room, plan)
+        if len(unlabelled) and not helped and not plan.image_shape and 2 * len(labels) < rows.labelled.shape[1]:
+            # The unlabelled rows would only widen the span that the network has to learn in.
+            alone = replace(rows, unlabelled=rows.unlabelled[:0])
+            return teach(alone, choose_lens(alone, plan), plan)
     elif plan.label_weight:
         weights[_kept_back(rows, plan.seed)] = 0
 
     grid = None if lens.scaler.image is None else int(lens.scaler.image[-1])
     return Lesson(
+        lens=lens,
         rows=features.numpy(),
         labels=rows.labels,
         label_weights=weights,
@@ -63,14 +69,14 @@ def teach(rows: Rows, lens: Lens, plan: Plan) -> Lesson:
 
 def _guessed_rows(
     rows: Rows, lens: Lens, features: Tensor, unlabelled: np.ndarray, extras: Tensor, room: int, plan: Plan
-) -> tuple[Tensor, Tensor]:
-    """The unlabelled rows (`extras` through the lens) and made-up ones, with their class probabilities."""
+) -> tuple[Tensor, Tensor, bool]:
+    """The unlabelled rows (`extras` through the lens) and made-up ones, their classes, and if a graph helped."""
     rng, labels = generator(plan.seed, "teaching"), view(rows.labels)
     judged, groups = rows.judged(plan.seed)
     teacher = KernelTeacher(features, labels, view(judged), None if groups is None else view(groups))
     count = min(MADE_UP_ROWS, room, 200 * len(labels))
     anchors = view(rare_class_lift(rows.labels)).multinomial(count, replacement=True, generator=rng)
-    parts, images = [], lens.scaler.image is not None
+    parts, better, images = [], False, lens.scaler.image is not None
     if images:
         warped, anchors = anchors.tensor_split([count * 3 // 5])
         # A row that the teacher could not have guessed lends its warps some of that doubt.
@@ -87,7 +93,7 @@ def _guessed_rows(
             anchors = anchors[: max(1, len(anchors) // 4 - len(extras))]
     blends = _blends(features, anchors, rng)
     parts.append((blends, teacher(blends)))
-    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts])
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]), better
 
 
 def _blends(features: Tensor, anchors: Tensor, rng: torch.Generator) -> Tensor:

@@ -41,8 +41,8 @@ def hold_out(rows: Rows, plan: Plan, fold: int = 0) -> Split:
     held = held_rows(rows, plan.seed, fold)
     groups = None if rows.groups is None else rows.groups[~held]
     kept = Rows(rows.labelled[~held], rows.labels[~held], rows.unlabelled, groups)
-    lens = choose_lens(kept, plan)
-    return Split(teach(kept, lens, plan), lens(rows.labelled[held]).numpy(), rows.labels[held])
+    lesson = teach(kept, choose_lens(kept, plan), plan)
+    return Split(lesson, lesson.lens(rows.labelled[held]).numpy(), rows.labels[held])
 
 
 def held_out_probabilities(split: Split, plan: Plan) -> Tensor:

@@ -1,6 +1,7 @@
 """The engine that runs the stages on a Ray cluster. A handle is an object reference."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -17,6 +18,7 @@ from classpull.errors import InputError
 from classpull.io.location import Location
 from classpull.progress import Progress
 
+RESTARTS = 3
 MOST_THREADS = 8
 """These networks are small, and more threads than this slow a step down."""
 
@@ -80,7 +82,7 @@ class RayEngine:
                 ray.cancel(unwanted)
 
     def train(self, lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints) -> Trained:
-        from classpull.engines.ray.train import train_autoencoder
+        from classpull.engines.ray.train import TrainingFailedError, train_autoencoder
 
         bundles = [self._worker(self.threads)] * self.num_workers
 
@@ -88,6 +90,12 @@ class RayEngine:
             self.patience.watch(bundles)
             self.progress("autoencoder", done)
 
+        for _ in range(RESTARTS):
+            with suppress(TrainingFailedError):
+                return train_autoencoder(lesson, plan, checkpoints, bundles, tick)
+            # A lost node may have held the lesson. Had Train restarted the workers itself, they could
+            # hold every CPU while they wait for the task that would rebuild it.
+            self.run(bool, lesson)
         return train_autoencoder(lesson, plan, checkpoints, bundles, tick)
 
     def fold(self, latents: ray.ObjectRef, pairing: Pairing, device: str) -> Iterator[Fold]:

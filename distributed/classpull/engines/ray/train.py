@@ -24,7 +24,7 @@ from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray.resources import Bundle
 from classpull.engines.ray.tasks import watched
 
-RESTARTS = 5
+TrainingFailedError = train.TrainingFailedError
 
 
 def train_autoencoder(
@@ -40,9 +40,7 @@ def train_autoencoder(
             scaling_config=train.ScalingConfig(
                 num_workers=len(bundles), use_gpu="GPU" in bundles[0], resources_per_worker=bundles[0]
             ),
-            run_config=train.RunConfig(
-                name=name, storage_path=scratch, failure_config=train.FailureConfig(max_failures=RESTARTS)
-            ),
+            run_config=train.RunConfig(name=name, storage_path=scratch),
         )
         try:
             return pickle.loads(watched(trainer.fit, lambda: tick(float(_internal_kv_get(name) or 0))).return_value)
