@@ -24,8 +24,8 @@ TRUSTS = list(product((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), (0.0, 0.25, 0.5, 1.0, 1
 
 def guess_unlabelled(
     teacher: KernelTeacher, rows: Rows, features: Tensor, unlabelled: Tensor, seed: int
-) -> tuple[Tensor, bool]:
-    """Class probabilities for the unlabelled rows, and whether the graph improved on the teacher.
+) -> tuple[Tensor, float]:
+    """Class probabilities for the unlabelled rows, and the share of the teacher's loss that the graph saved.
 
     The two opinions are mixed as best predicts held-out labelled rows. So where unlabelled rows mislead,
     the graph gets no say.
@@ -42,9 +42,8 @@ def guess_unlabelled(
         held_out, spread = spread_labels(graph, labels, folds)
         options += [(loss(held_out, trust), trust, spread) for trust in TRUSTS]
     least, trust, spread = min(options, key=lambda option: option[0])
-    if least > 0.97 * min(option[0] for option in options if not option[1][1]):
-        return teacher(unlabelled), False
-    return _mix(teacher(unlabelled), spread, trust), True
+    gain = 1 - (least + 1e-9) / (min(option[0] for option in options if not option[1][1]) + 1e-9)
+    return (_mix(teacher(unlabelled), spread, trust), gain) if gain > 0.03 else (teacher(unlabelled), 0.0)
 
 
 def _mix(teacher: Tensor, graph: Tensor, trust: tuple[float, float]) -> Tensor:

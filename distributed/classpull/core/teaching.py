@@ -46,9 +46,9 @@ def teach(rows: Rows, lens: Lens, plan: Plan) -> Lesson:
     guesses = None
 
     if plan.label_weight and len(labels) <= TEACHER_ROWS:
-        extras, guesses, helped = _guessed_rows(rows, lens, features, unlabelled, extras, room, plan)
-        if len(unlabelled) and not helped and not plan.image_shape and 2 * len(labels) < rows.labelled.shape[1]:
-            # The unlabelled rows would only widen the span that the network has to learn in.
+        extras, guesses, gain = _guessed_rows(rows, lens, features, unlabelled, extras, room, plan)
+        if len(unlabelled) and gain < 0.12 and not plan.image_shape and 2 * len(labels) < rows.labelled.shape[1]:
+            # The unlabelled rows widen the span that the network has to learn in, which costs more than that.
             alone = replace(rows, unlabelled=rows.unlabelled[:0])
             return teach(alone, choose_lens(alone, plan), plan)
     elif plan.label_weight:
@@ -69,14 +69,14 @@ def teach(rows: Rows, lens: Lens, plan: Plan) -> Lesson:
 
 def _guessed_rows(
     rows: Rows, lens: Lens, features: Tensor, unlabelled: np.ndarray, extras: Tensor, room: int, plan: Plan
-) -> tuple[Tensor, Tensor, bool]:
-    """The unlabelled rows (`extras` through the lens) and made-up ones, their classes, and if a graph helped."""
+) -> tuple[Tensor, Tensor, float]:
+    """The unlabelled rows (`extras` through the lens) and made-up ones, their classes, and the graph's gain."""
     rng, labels = generator(plan.seed, "teaching"), view(rows.labels)
     judged, groups = rows.judged(plan.seed)
     teacher = KernelTeacher(features, labels, view(judged), None if groups is None else view(groups))
     count = min(MADE_UP_ROWS, room, 200 * len(labels))
     anchors = view(rare_class_lift(rows.labels)).multinomial(count, replacement=True, generator=rng)
-    parts, better, images = [], False, lens.scaler.image is not None
+    parts, gain, images = [], 0.0, lens.scaler.image is not None
     if images:
         warped, anchors = anchors.tensor_split([count * 3 // 5])
         # A row that the teacher could not have guessed lends its warps some of that doubt.
@@ -84,16 +84,16 @@ def _guessed_rows(
         doubted[judged] = doubted[judged].lerp(teacher.held_out, 0.5)
         parts.append((_warped(rows.labelled, warped, lens, rng), doubted[warped]))
     if len(extras):
-        guesses, better = guess_unlabelled(teacher, rows, features, extras, plan.seed)
+        guesses, gain = guess_unlabelled(teacher, rows, features, extras, plan.seed)
         parts.append((extras, guesses))
         if images:
             some = view(sample(len(extras), room // 2, plan.seed))
             parts.append((_warped(unlabelled, some, lens, rng), guesses[some]))
-        if better:  # the teacher's own guesses at made-up rows would now hold the network back
+        if gain:  # the teacher's own guesses at made-up rows would now hold the network back
             anchors = anchors[: max(1, len(anchors) // 4 - len(extras))]
     blends = _blends(features, anchors, rng)
     parts.append((blends, teacher(blends)))
-    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]), better
+    return torch.cat([part[0] for part in parts]), torch.cat([part[1] for part in parts]), gain
 
 
 def _blends(features: Tensor, anchors: Tensor, rng: torch.Generator) -> Tensor:
