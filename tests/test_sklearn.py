@@ -21,7 +21,8 @@ TRANSFORMERS = [TINY, MahalanobisAutoencoder(hidden_size=8, epochs=5)]
 
 
 @parametrize_with_checks([*TRANSFORMERS, CentroidClassifier(transformer=TINY)])
-def test_estimator_checks(estimator, check):
+def test_estimator_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or the array API check skips itself
     check(estimator)
 
 

@@ -20,12 +20,12 @@ from classpull.io.writing import write_table
 TASKS_PER_SLOT = 4
 
 
-def _numbered(count: int, tasks: int) -> ray.data.Dataset:
-    """The numbers below `count`, as a Dataset that is quiet and keeps its order."""
-    dataset = ray.data.range(count, override_num_blocks=min(count, tasks))
-    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
-    dataset.context.execution_options.preserve_order = True
-    return dataset
+def _over_numbers(function: Callable, count: int, tasks: int, room: Room) -> ray.data.Dataset:
+    """`function` of runs of the numbers below `count`, as a Dataset that is quiet and keeps its order."""
+    numbers = ray.data.range(count, override_num_blocks=min(count, tasks))
+    numbers.context.enable_progress_bars = numbers.context.print_on_execution_start = False
+    numbers.context.execution_options.preserve_order = True
+    return numbers.map_batches(function, batch_size=max(1, count // tasks), **room.options)
 
 
 def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa.Table]:
@@ -52,8 +52,8 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room
         targets = pa.FixedSizeListArray.from_arrays(fold.targets.ravel(), fold.targets.shape[1])
         return pa.table({"rows": fold.rows, "targets": targets, "counts": fold.counts})
 
-    blocks = _numbered(len(pairing.blocks), TASKS_PER_SLOT * room.slots)
-    for part in _results(blocks.map_batches(fold_blocks, batch_size=None, **room.options), room.watch):
+    blocks = _over_numbers(fold_blocks, len(pairing.blocks), TASKS_PER_SLOT * room.slots, room)
+    for part in _results(blocks, room.watch):
         targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
         yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())
 
@@ -73,4 +73,4 @@ def map_table(
                     write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
                 yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
 
-    return _results(_numbered(len(pieces), len(pieces)).map_batches(read, batch_size=None, **room.options), room.watch)
+    return _results(_over_numbers(read, len(pieces), len(pieces), room), room.watch)
