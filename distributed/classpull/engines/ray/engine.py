@@ -101,7 +101,8 @@ class RayEngine:
     def fold(self, latents: ray.ObjectRef, pairing: Pairing, device: str) -> Iterator[Fold]:
         from classpull.engines.ray.data import fold_pairs
 
-        return fold_pairs(latents, pairing, device, self.room)
+        # The driver's copy outlives any node. Fold tasks could hold every CPU while a lost one is rebuilt.
+        return fold_pairs(self.put(self.get(latents)), pairing, device, self.room)
 
     def map_table(self, source: Any, convert: Callable, folder: Location | None) -> Iterator[pa.Table]:
         from classpull.engines.ray.data import map_table
