@@ -43,7 +43,7 @@ def start(options: argparse.Namespace) -> None:
     with (STATE / "log").open("w") as log:
         server = subprocess.Popen(
             [sys.executable, __file__, "serve", "--scratch", home, *sys.argv[2:]],
-            env=loopback_environment(home) | {"RAY_AUTH_TOKEN": token, "PATH": path},
+            env=loopback_environment(home) | {"RAY_AUTH_TOKEN": token, "RAY_TMPDIR": str(home), "PATH": path},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -65,7 +65,7 @@ def serve(options: argparse.Namespace) -> None:
     memory = psutil.virtual_memory().available // (3 * (options.nodes + 1))
     try:
         ports = {"gcs_server_port": options.port, "dashboard_port": options.dashboard_port}
-        cluster.add_node(num_cpus=0, object_store_memory=memory, temp_dir=options.scratch, **ports)
+        cluster.add_node(num_cpus=0, object_store_memory=memory, **ports)
         for _ in range(options.nodes):
             cluster.add_node(num_cpus=options.cpus, num_gpus=options.gpus, object_store_memory=memory)
         print("ready", flush=True)
