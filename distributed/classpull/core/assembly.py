@@ -11,12 +11,13 @@ from classpull.core.numerics import Weights, even_sample, view
 from classpull.core.plan import Plan
 from classpull.core.preparation import Lens, Rows
 from classpull.core.probe import fit_probe
+from classpull.core.scaling import Scaler
 
 NOVELTY_ROWS = 10_000
 
 
 def assemble(rows: Rows, lens: Lens, encoded: Encoded, slices: list[Weights], plan: Plan) -> Model:
-    weights = encoded.weights | {f"scaler.{name}": value for name, value in lens.scaler.tensors().items()}
+    weights = encoded.weights | novelty_model(rows, lens.scaler, plan.seed).weights
     if not plan.paper:
         weights |= output_layer(encoded, rows, lens.scaler, plan)
     if lens.basis is not None:
@@ -29,6 +30,11 @@ def assemble(rows: Rows, lens: Lens, encoded: Encoded, slices: list[Weights], pl
         weights |= regressors.join(slices)
         if not plan.paper:  # a row far from all the training rows still lands among the centres
             weights["regressors.bounds"] = torch.stack(encoded.centres.aminmax(dim=0))
-    some = even_sample(rows.labels, NOVELTY_ROWS, plan.seed)
-    weights |= novelty.fit(lens.scaler(rows.labelled[some]), view(rows.labels[some]), plan.seed)
     return Model({name: value.contiguous() for name, value in weights.items()})
+
+
+def novelty_model(rows: Rows, scaler: Scaler, seed: int) -> Model:
+    """The part of a model that needs no network: it can scale rows and score their novelty."""
+    some = even_sample(rows.labels, NOVELTY_ROWS, seed)
+    weights = {f"scaler.{name}": value for name, value in scaler.tensors().items()}
+    return Model(weights | novelty.fit(scaler(rows.labelled[some]), view(rows.labels[some]), seed))

@@ -59,7 +59,7 @@ class KernelTeacher:
         for m in self.members:
             gram = KERNELS[m.kernel](tables[m.distance] / self.scales[m.distance]).double() + 1
             gram.diagonal().add_(m.ridge)
-            self.duals.append(torch.linalg.solve(gram, (targets - self.prior).double()).float())
+            self.duals.append(_solve(gram, (targets - self.prior).double()).T.float().contiguous())
 
     def __call__(self, rows: Tensor) -> Tensor:
         """(n, features) -> class probabilities (n, classes)."""
@@ -70,12 +70,18 @@ class KernelTeacher:
         tables = {name: self.distances[name](rows, self.rows).div_(self.scales[name]) for name in used}
         opinions = []
         for m, dual in zip(self.members, self.duals, strict=True):
-            scores = KERNELS[m.kernel](tables[m.distance]) @ dual + dual.sum(0) + self.prior
+            scores = linear(KERNELS[m.kernel](tables[m.distance]), dual, dual.sum(1) + self.prior)
             opinions.append((scores * m.sharpness).softmax(1))
         return self._blend(opinions)
 
     def _blend(self, opinions: list[Tensor]) -> Tensor:
         return torch.stack(opinions, 2) @ self.votes
+
+
+def _solve(gram: Tensor, targets: Tensor) -> Tensor:
+    """Cholesky is twice as quick, but among near copies rounding can outweigh a small ridge."""
+    root, indefinite = torch.linalg.cholesky_ex(gram)
+    return torch.linalg.solve(gram, targets) if indefinite else torch.cholesky_solve(targets, root)
 
 
 def _distances(rows: Tensor, labels: Tensor) -> dict[str, Distance]:

@@ -38,7 +38,7 @@ class CentroidTransformer(Transformer):
         Whether all pairs are streamed or replaced by their closed form. The result is the same.
     regressor_steps : int, default="auto"
         Training steps of each regressor.
-    regressors_per_task : int, default=16
+    regressors_per_task : int, default="auto"
         How many regressors train as one batched network. They are independent whatever this is.
     epochs, batch_size, learning_rate, weight_decay : default="auto"
         The autoencoder's training. An epoch is as many examples as there are rows.
@@ -92,7 +92,7 @@ class CentroidTransformer(Transformer):
         partners: int | None = None,
         pairing: str = "auto",
         regressor_steps: int | str = "auto",
-        regressors_per_task: int = 16,
+        regressors_per_task: int | str = "auto",
         epochs: int | str = "auto",
         batch_size: int | str = "auto",
         learning_rate: float | str = "auto",

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -13,7 +14,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -26,9 +27,11 @@ from classpull.core.descent import Descent, Schedule
 from classpull.core.numerics import generator, principal_axes, sample, view
 
 NCA_ROWS, KERNEL_ROWS = 1000, 3000
+TUNING_CLASSES = 40
+"""An SVM is one machine a pair of classes, so past this many its settings are chosen on a sample of them."""
 
 
-class NeuralNetwork:
+class NeuralNetwork(ClassifierMixin, BaseEstimator):
     """One hidden layer of 100 ReLU units, trained by Adam. The paper does not describe its own."""
 
     def __init__(self, seed: int = 0) -> None:
@@ -36,11 +39,11 @@ class NeuralNetwork:
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         rows, labels = view(X).float(), view(y)
-        self.weights = network.dense_stack("net", [X.shape[1], 100, int(y.max()) + 1], generator(self.seed, "net"))
-        parameters = [value.requires_grad_() for value in self.weights.values()]
+        self.weights_ = network.dense_stack("net", [X.shape[1], 100, int(y.max()) + 1], generator(self.seed, "net"))
+        parameters = [value.requires_grad_() for value in self.weights_.values()]
 
         def gradients(batch: Tensor, _: torch.Generator) -> tuple[Tensor, list[Tensor]]:
-            loss = F.cross_entropy(network.run(self.weights, "net", rows[batch]), labels[batch])
+            loss = F.cross_entropy(network.run(self.weights_, "net", rows[batch]), labels[batch])
             return loss.detach(), list(torch.autograd.grad(loss, parameters))
 
         schedule = Schedule(steps=max(300, len(X) // 8), batch_size=128, learning_rate=3e-3, weight_decay=0.01)
@@ -49,7 +52,7 @@ class NeuralNetwork:
 
     @torch.no_grad()
     def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        return network.run(self.weights, "net", view(X).float()).softmax(1).numpy()
+        return network.run(self.weights_, "net", view(X).float()).softmax(1).numpy()
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return self.predict_proba(X).argmax(1)
@@ -62,16 +65,11 @@ class TunedSVM:
         some = sample(len(y), KERNEL_ROWS, 0)
         X, y = X[some], y[some]
         self.rows, self.unit = X, X.var(0).sum() or 1.0
-        splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
-        folds = splitter(min(3, len(y)), shuffle=True, random_state=0)
         distances = euclidean_distances(X, squared=True) / self.unit
-        search = {
-            gamma: GridSearchCV(SVC(kernel="precomputed"), {"C": [1, 10, 100]}, cv=folds, error_score=0).fit(
-                np.exp(-gamma * distances), y
-            )
-            for gamma in (0.1, 0.3, 1, 3)
-        }
-        self.gamma, self.best = max(search.items(), key=lambda item: item[1].best_score_)
+        classes = np.unique(y)
+        tuned = np.isin(y, classes[sample(len(classes), TUNING_CLASSES, 0)])
+        self.gamma, C = _best_svm(distances[np.ix_(tuned, tuned)], y[tuned])
+        self.best = SVC(C=C, kernel="precomputed").fit(np.exp(-self.gamma * distances), y)
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -81,21 +79,42 @@ class TunedSVM:
         return np.concatenate([self.best.predict(kernel(X[i : i + 2000])) for i in range(0, len(X), 2000)])
 
 
+def _best_svm(distances: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
+    folds, scores = splitter(min(3, len(y)), shuffle=True, random_state=0), {}
+    for gamma in (0.1, 0.3, 1.0, 3.0):
+        kernel = np.exp(-gamma * distances, dtype=np.float64)
+        for C in (1.0, 10.0, 100.0):
+            svm = SVC(C=C, kernel="precomputed")
+            scores[gamma, C] = cross_val_score(svm, kernel, y, cv=folds, error_score=0).mean()
+    return max(scores, key=scores.__getitem__)
+
+
 def _reduced(X: np.ndarray, most: int) -> list[Any]:
     return [PCA(min(most, len(X)), random_state=0)] if X.shape[1] > min(most, len(X)) else []
 
 
-def _linear_svm(X: np.ndarray, y: np.ndarray) -> Any:
-    """On very wide data it trains in the rows' span, which is the same problem and far quicker."""
-    axes = principal_axes(view(X).float(), len(X)).numpy() if X.shape[1] > 2 * len(X) else None
-    span = [] if axes is None else [FunctionTransformer(lambda rows: rows @ axes.T)]
-    return make_pipeline(*span, LinearSVC(random_state=0)).fit(X, y)
+def _span(X: np.ndarray, keep_scale: bool) -> list[Any]:
+    """Very wide data trains far quicker in the rows' span, and a first linear layer can learn nothing outside it.
+
+    Rows keep their lengths if `keep_scale`, and otherwise columns keep their mean size.
+    """
+    if X.shape[1] <= 2 * len(X):
+        return []
+    axes = principal_axes(view(X).float(), len(X)).numpy()
+    axes *= 1 if keep_scale else (len(axes) / X.shape[1]) ** 0.5
+    return [FunctionTransformer(lambda rows: rows @ axes.T)]
 
 
 def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
     rounds = int(np.clip(600 // len(np.unique(y)), 5, 100))
     trees = HistGradientBoostingClassifier(
-        max_iter=rounds, max_bins=63, min_samples_leaf=min(20, len(y) // 20 + 1), early_stopping=False, random_state=0
+        max_iter=rounds,
+        max_bins=63,
+        min_samples_leaf=min(20, len(y) // 20 + 1),
+        l2_regularization=1.0,  # without it, the first steps overshoot when there are many classes
+        early_stopping=False,
+        random_state=0,
     )
     return make_pipeline(SelectKBest(k=min(300, X.shape[1])), trees).fit(X, y)
 
@@ -120,7 +139,10 @@ def _nca(X: np.ndarray, y: np.ndarray) -> Any:
 
 Fit = Callable[[np.ndarray, np.ndarray], Any]
 SVM, NETWORK = "linear SVM", "neural network"
-JUDGES: dict[str, Fit] = {SVM: _linear_svm, NETWORK: lambda X, y: NeuralNetwork().fit(X, y)}
+JUDGES: dict[str, Fit] = {
+    SVM: lambda X, y: make_pipeline(*_span(X, keep_scale=True), LinearSVC(random_state=0)).fit(X, y),
+    NETWORK: lambda X, y: make_pipeline(*_span(X, keep_scale=False), NeuralNetwork()).fit(X, y),
+}
 PEERS: dict[str, Fit] = {
     "logistic regression": lambda X, y: LogisticRegression(max_iter=500).fit(X, y),
     "tuned RBF SVM": lambda X, y: TunedSVM().fit(X, y),

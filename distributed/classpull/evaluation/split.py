@@ -9,10 +9,13 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
+from classpull.core.assembly import novelty_model
 from classpull.core.numerics import even_sample, sample
+from classpull.core.preparation import Rows, choose_lens
 from classpull.core.scaling import ColumnStats, plain_scaler
 from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
 from classpull.evaluation.clustering import STARTS, cluster
+from classpull.planning import Shape, make_plan
 
 MAPPED_ROWS, PLAIN_ROWS, PLAIN_CELLS = 4000, 30_000, 8_000_000
 """How much the classifiers train on. Those without the transform get more, since it has seen every row."""
@@ -98,9 +101,13 @@ def _unknown_class_auc(
     fitted: Any, X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray
 ) -> float | None:
     """Hide a class from a fit, and see whether novelty picks out its test rows. The networks play no part in it."""
-    hasty = clone(fitted).set_params(epochs=1)
-    hasty.set_params(**{"regressor_steps": 1} if "regressor_steps" in hasty.get_params() else {"depth": 1})
-    if len(np.unique(y)) < 3 or len(classes := np.unique(y_test)) < 2:
+    if (count := len(np.unique(y))) < 3 or len(classes := np.unique(y_test)) < 2:
         return None
-    hidden = classes[sample(len(classes), HIDDEN_CLASSES, 0)]
-    return float(np.mean([roc_auc_score(y_test == c, hasty.fit(X[y != c], y[y != c]).novelty(X_test)) for c in hidden]))
+    plan = make_plan(fitted.settings(), Shape(len(y), 0, X.shape[1], count))
+
+    def auc(hidden: int) -> float:
+        rows = Rows(X[y != hidden], np.unique(y[y != hidden], return_inverse=True)[1], X[:0])
+        model = novelty_model(rows, choose_lens(rows, plan).scaler, plan.seed)
+        return roc_auc_score(y_test == hidden, model.novelty(X_test))
+
+    return float(np.mean([auc(hidden) for hidden in classes[sample(len(classes), HIDDEN_CLASSES, 0)]]))
