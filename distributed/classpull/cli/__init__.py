@@ -1,5 +1,7 @@
 """The command line. Each command imports its work only when it runs, so `--help` needs neither torch nor Ray."""
 
+import atexit
+import gc
 import signal
 import sys
 from collections.abc import Sequence
@@ -29,6 +31,9 @@ def about(version: Version = False) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 on success, 1 if the run failed, 2 for bad input, and 130 if it was interrupted."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as for Ctrl-C
+    # Looking for garbage among torch's and scikit-learn's modules, as they load and at exit, costs 0.6 s.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="classpull")
     except (InputError, ClusterError, OSError, MemoryError, FloatingPointError) as error:

@@ -15,6 +15,8 @@ MISSING_LABELS = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NU
 """Narrower, because "-" or "Na" may well be a class."""
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 LIKE_A_NUMBER = re.compile(r"[$€£<>~(+\-\s]*[$€£]?\d[\d.,'\u2019\s]*[%)$€£\-]?")
+FLOATS = (pa.float64(), pa.float32())
+NUMERIC_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
 DATE = re.compile(r"\d{1,4}\.\d{1,2}\.\d{2,4}")
 
 
@@ -40,8 +42,8 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 
 def is_number(column: pa.ChunkedArray) -> bool:
-    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
-    return any(check(column.type) for check in checks)
+    kind = column.type
+    return any(check(kind) for check in NUMERIC_TYPES)
 
 
 def text(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -52,8 +54,7 @@ def parse(column: pa.ChunkedArray, decimal: str = ".") -> tuple[np.ndarray, np.n
     """The column's numbers, with NaN where a cell is missing, and the places of cells that are neither."""
     none = np.empty(0, int)
     if is_number(column):
-        kind = pa.float32() if column.type == pa.float32() else pa.float64()
-        return column.cast(kind, safe=False).to_numpy(), none
+        return (column if column.type in FLOATS else column.cast(pa.float64(), safe=False)).to_numpy(), none
     if not is_text(column):
         return np.full(len(column), np.nan), np.flatnonzero(column.is_valid())
     if decimal == ".":
@@ -74,8 +75,14 @@ def parse(column: pa.ChunkedArray, decimal: str = ".") -> tuple[np.ndarray, np.n
 
 def numbers(column: pa.ChunkedArray, name: str, decimal: str, first_row: int | None = 0) -> np.ndarray:
     """The column's numbers. `first_row` is the number of data rows before these, if it is known."""
-    values, strays = parse(column, decimal)
-    for wrong, problem in ((strays, "is not a plain number"), (np.flatnonzero(np.isinf(values)), "is infinite")):
+    return checked(column, name, *parse(column, decimal), first_row)
+
+
+def checked(
+    column: pa.ChunkedArray, name: str, values: np.ndarray, strays: np.ndarray, first_row: int | None = 0
+) -> np.ndarray:
+    """The values that `parse` found, unless a cell was unreadable or infinite."""
+    for wrong, problem in ((strays, "is not a plain number"), (np.isinf(values).nonzero()[0], "is infinite")):
         if len(wrong):
             row = "" if first_row is None else f", data row {first_row + wrong[0] + 1}"
             raise InputError(
@@ -87,8 +94,10 @@ def numbers(column: pa.ChunkedArray, name: str, decimal: str, first_row: int | N
 
 def holds_numbers(column: pa.ChunkedArray, decimal: str) -> bool:
     """Whether a column is meant to be numeric: most cells are numbers, if perhaps badly written ones."""
+    if is_number(column):
+        return not pa.types.is_null(column.type)
     if not is_text(column):
-        return is_number(column) and not pa.types.is_null(column.type)
+        return False
     for start in range(0, len(column), 5000):  # the first stretch that is not blank decides
         values, strays = parse(some := column.slice(start, 5000), decimal)
         words = text(some.take(strays)).to_pylist() if len(strays) else []

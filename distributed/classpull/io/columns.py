@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -26,13 +27,19 @@ class Finder:
     def __init__(self, names: Sequence[str], where: object) -> None:
         self.names, self.where = names, where
         self.exact = {name.strip(): name for name in names}
-        self.loose: dict[str, list[str]] = {}
-        for name in names:
-            self.loose.setdefault(_loosely(name), []).append(name)
+
+    @cached_property
+    def loose(self) -> dict[str, list[str]]:
+        alike: dict[str, list[str]] = {}
+        for name in self.names:
+            alike.setdefault(_loosely(name), []).append(name)
+        return alike
 
     def get(self, wanted: str) -> str | None:
+        if wanted.strip() in self.exact:
+            return self.exact[wanted.strip()]
         alike = self.loose.get(_loosely(wanted), [])
-        return self.exact.get(wanted.strip(), alike[0] if len(alike) == 1 else None)
+        return alike[0] if len(alike) == 1 else None
 
     def __call__(self, wanted: str, purpose: str) -> str:
         if (found := self.get(wanted)) is None:
@@ -102,9 +109,18 @@ def indicators(column: pa.ChunkedArray, levels: list[str]) -> list[np.ndarray]:
     return [np.where(codes < 0, np.nan, codes == code).astype(np.float32) for code in range(len(levels))]
 
 
+def _whole(values: np.ndarray) -> bool:
+    """The first value alone settles it for nearly every column of measurements."""
+    return not (np.floor(values[0]) < values[0] or (np.floor(values) < values).any())
+
+
+def distinct_and_whole(values: np.ndarray) -> bool:
+    return _whole(values) and len(np.unique(values)) == len(values)
+
+
 def id_reason(name: str, column: pa.ChunkedArray, values: np.ndarray) -> str | None:
     """Why a column of numbers is an identifier, if it is. As a feature it could give the label away."""
-    if np.floor(values[0]) < values[0] or (np.floor(values) < values).any():
+    if not _whole(values):
         return None
     if ID_NAME.fullmatch(name.strip()):
         return "named like an ID"
@@ -121,7 +137,7 @@ def id_reason(name: str, column: pa.ChunkedArray, values: np.ndarray) -> str | N
 
 def could_leak(values: np.ndarray, codes: np.ndarray) -> bool:
     """Whether distinct whole numbers, sorted, line the classes up: the mark of IDs given out class by class."""
-    if len(values) < 20 or (values % 1 > 0).any() or len(np.unique(values)) < len(values):
+    if len(values) < 20 or not distinct_and_whole(values):
         return False
     ordered = codes[np.argsort(values)]
     return np.count_nonzero(np.diff(ordered[ordered >= 0])) <= codes.max()

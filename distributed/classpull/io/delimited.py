@@ -106,7 +106,7 @@ def read_batches(where: Location, dialect: Dialect) -> Iterator[pa.Table]:
             ),
         )
         for batch in reader:
-            yield without_blank_rows(pa.table(batch).rename_columns(list(dialect.columns.values())))
+            yield without_blank_rows(pa.Table.from_batches([batch]).rename_columns(list(dialect.columns.values())))
     except pa.ArrowInvalid as error:
         if "Empty CSV" not in str(error):
             raise InputError(f"Cannot read {where}: {error}") from None

@@ -59,16 +59,12 @@ def feature_batches(data: str, like: Dataset) -> Iterator[np.ndarray]:
     for batch in opened.batches():
         yield layout.matrix(batch, opened.decimal, done)
         done += len(batch)
-    if not done:
-        raise opened.no_rows()
 
 
 def layout_for(file: TableFile, fitted: Layout | None, width: int, others: Sequence[str] = ()) -> Layout:
     """Where a table has a model's features: by name, or in order if the model knows no names."""
     if fitted is None:
-        head = next(file.batches(), None)
-        if head is None:
-            raise file.no_rows()
+        head = next(file.batches())
         fitted = survey(TableFile(file.where, file.names, head, file.decimal), Request("", keep=others)).layout
         assert fitted is not None
         check_width(file.where, len(fitted.numeric), width, " Name the other columns with --keep or --drop.")

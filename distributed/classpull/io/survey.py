@@ -6,7 +6,17 @@ import pyarrow as pa
 
 from classpull.errors import InputError
 from classpull.io import cells
-from classpull.io.columns import Finder, Layout, abridged, could_leak, id_reason, indicators, levels_of, stacked
+from classpull.io.columns import (
+    Finder,
+    Layout,
+    abridged,
+    could_leak,
+    distinct_and_whole,
+    id_reason,
+    indicators,
+    levels_of,
+    stacked,
+)
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.tables import TableFile, open_table
@@ -48,16 +58,16 @@ def survey(file: TableFile, request: Request, load: bool = True) -> Dataset:
             categorical += indicators(column, levels) if load else []
         elif role != "use" and not cells.holds_numbers(column, file.decimal):
             data.carried[name] = "not numbers"
-        elif role != "use" and (
-            reason := id_reason(name, column, cells.parse(column.slice(0, 1 << 20), file.decimal)[0])
-        ):
-            data.carried[name] = reason
         else:
-            values = cells.numbers(column, name, file.decimal)
+            values, strays = cells.parse(column, file.decimal)
+            if role != "use" and (reason := id_reason(name, column, values[: 1 << 20])):
+                data.carried[name] = reason
+                continue
+            cells.checked(column, name, values, strays)
             layout.numeric.append(name.strip())
             first_row.append(values[0])
             numeric += [values] if load else []
-            if role != "use" and len(suspects) < 20 and len(np.unique(np.floor(values[:200]))) == len(values[:200]):
+            if role != "use" and len(suspects) < 20 and distinct_and_whole(values[:200]):
                 suspects[name] = values
 
     if not layout.features:

@@ -50,22 +50,25 @@ class TableFile:
         return [group for file in self.content.get_fragments() for group in file.split_by_row_group()]
 
     def batches(self, piece: Any = None) -> Iterator[pa.Table]:
-        """The rows of one piece, or of all."""
+        """The rows of one piece, or of all, in which case there must be some."""
+        last = None
+        for last in filter(len, self._batches(piece)):
+            yield last
+        if last is None and piece is None:
+            raise self._no_rows()
+        if last is not None and not self.is_parquet:
+            self._refuse_total(last.column(0).to_pylist())
+
+    def _batches(self, piece: Any) -> Iterator[pa.Table]:
         size = max(256, BATCH_CELLS // len(self.names))
         if isinstance(self.content, ds.Dataset):
             for group in self.pieces() if piece is None else [piece]:
                 found = group.to_batches(self.content.schema, batch_size=size, batch_readahead=1)
-                yield from (pa.table(batch) for batch in found if len(batch))
-            return
-        if isinstance(self.content, pa.Table):
-            batches = (self.content.slice(start, size) for start in range(0, len(self.content), size))
+                yield from (pa.Table.from_batches([batch]) for batch in found)
+        elif isinstance(self.content, pa.Table):
+            yield from (self.content.slice(start, size) for start in range(0, len(self.content), size))
         else:
-            batches = (batch for batch in delimited.read_batches(self.where, self.content) if len(batch))
-        last = None
-        for last in batches:
-            yield last
-        if last is not None:
-            self._refuse_total(last.column(0).to_pylist())
+            yield from delimited.read_batches(self.where, self.content)
 
     def _refuse_total(self, first_column: list[Any]) -> None:
         word = first_column[-1]
@@ -75,11 +78,9 @@ class TableFile:
     def read(self) -> pa.Table:
         if isinstance(self.content, ds.Dataset):
             limits.check_shape(self.content.count_rows(), len(self.names))
-        if not (batches := list(self.batches())):
-            raise self.no_rows()
-        return pa.concat_tables(batches)
+        return pa.concat_tables(self.batches())
 
-    def no_rows(self) -> InputError:
+    def _no_rows(self) -> InputError:
         return InputError(f"{self.where} has no rows below its header.")
 
     def columns(self, a_few_at_a_time: bool) -> Iterator[tuple[str, pa.ChunkedArray]]:
@@ -88,7 +89,7 @@ class TableFile:
             return
         assert isinstance(self.content, ds.Dataset)
         if not (count := self.content.count_rows()):
-            raise self.no_rows()
+            raise self._no_rows()
         limits.check_shape(count, len(self.names))
         size = max(1, BATCH_CELLS // count)
         for start in range(0, len(self.names), size):

@@ -67,15 +67,13 @@ def _write_table(file: TableFile, convert: Converter, where: Location, turn: boo
         others = [name for name in table.column_names if name not in {*convert.layout.numeric, *convert.layout.dropped}]
         ids = {f"column_{name}": table[name].to_numpy() for name in others}
         return _write_dataset(Dataset(convert.layout.matrix(table, file.decimal), None, ids=ids), convert, where)
-    if (head := next(file.batches(), None)) is None:
-        raise file.no_rows()
     if turn:
         turned = transpose(convert(file.read(), 0))
         write_table([_numbers_where_possible(turned)], where)
         return turned.num_columns - 1
     if not ray:
         return write_table(_reported(_converted(file, convert), file, progress), where)
-    convert(head, 0)  # most bad input shows here, before Ray starts
+    next(_converted(file, convert))  # most bad input shows here, before Ray starts
     if not where.suffix and not where.is_unused():
         raise InputError(f"{where} is not an empty folder.")
     return execute(lambda engine: _on_ray(engine, file, convert, where), ray, progress)
