@@ -20,7 +20,7 @@ def loop(examples, schedule, device):
         optimiser = torch.optim.AdamW(network.parameters(), fused=True)
         for batch in torch.randint(len(inputs), (schedule.steps, schedule.batch_size), device=device):
             optimiser.zero_grad()
-            loss = nn.functional.mse_loss(network(inputs[batch])[:, 0], targets[feature, batch])
+            loss = nn.functional.mse_loss(network(inputs[batch])[:, 0], targets[batch, feature])
             loss.backward()
             optimiser.step()
     return loss.item()  # waits for the device
@@ -28,12 +28,12 @@ def loop(examples, schedule, device):
 
 def regressors(options):
     device, rng = pick_device("auto"), np.random.default_rng(0)
-    examples = Examples(rng.random((20_000, LATENTS), "f"), rng.random((LATENTS, 20_000), "f"), np.ones(20_000, "f"))
+    examples = Examples(rng.random((20_000, LATENTS), "f"), rng.random((20_000, LATENTS), "f"), np.ones(20_000, "f"))
     plan = make_plan(CentroidTransformer(latent_size=LATENTS).settings(), Shape(600, 0, 784, 10))
     loop(examples, plan.regressor_schedule, device)  # warms the device up
     baseline = timed(loop, examples, plan.regressor_schedule, device)[1] * LATENTS / LOOPED
     print(f"On {device}, the loop takes {baseline:.1f} s, scaled up from {LOOPED} of the {LATENTS} regressors.")
-    for size in (plan.regressors_per_task, LATENTS):
+    for size in (16, LATENTS):
         seconds = sum(timed(train_slice, examples, range(s, s + size), plan)[1] for s in range(0, LATENTS, size))
         print(f"regressors_per_task={size}: {seconds:.1f} s, {baseline / seconds:.1f}x")
 

@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 from classpull import CentroidTransformer, load
 from classpull.core.numerics import sample, training_dtype
 from classpull.core.regressors import UNITS, Examples, train_slice
+from classpull.engines.local import LocalEngine
 from classpull.evaluation.first_paper import paper_splits
 from classpull.io.dataset import Request
 from classpull.io.reading import read_dataset
@@ -83,10 +84,10 @@ def mnist_job(options):
 def regressors(options):
     """The two large products of a step count as its work."""
     rng = np.random.default_rng(0)
-    examples = Examples(rng.random((20_000, 256), "f"), rng.random((256, 20_000), "f"), np.ones(20_000, "f"))
+    examples = Examples(rng.random((20_000, 256), "f"), rng.random((20_000, 256), "f"), np.ones(20_000, "f"))
     for precision in ("auto", "float32"):
         plan = make_plan(CentroidTransformer(**SIZES, precision=precision).settings(), Shape(600, 0, 784, 10))
-        schedule, count = plan.regressor_schedule, plan.regressors_per_task
+        schedule, count = plan.regressor_schedule, LocalEngine().slice_size(plan)
         rate = (
             4
             * schedule.steps

@@ -19,7 +19,7 @@ from helpers import COMMAND, blobs, ray_cluster
 
 pytestmark = pytest.mark.faults
 
-TITLES = {"autoencoder": "ray::RayTrainWorker", "fold": "ray::ReadRange", "regressors": "ray::train_slice"}
+TITLES = {"autoencoder": "ray::RayTrainWorker", "fold": "ray::MapBatches", "regressors": "ray::train_slice"}
 NODE = {"num_cpus": 1}
 
 

@@ -19,7 +19,7 @@ def algorithm_1(labels):
 
 
 def blocks_of(pairing):
-    return [pairing.block(index) for index in range(len(pairing.blocks))]
+    return [pairing.block(index) for index in range(pairing.n_blocks)]
 
 
 def streamed(pairing):
@@ -27,7 +27,8 @@ def streamed(pairing):
 
 
 def stream_fold(pairing, latents):
-    return merge(fold_block(block, torch.from_numpy(latents)) for block in reversed(blocks_of(pairing)))
+    folds = (fold_block(block, torch.from_numpy(latents)) for block in reversed(blocks_of(pairing)))
+    return merge(folds, *latents.shape, latents.dtype)
 
 
 @given(class_sizes, st.integers(1, 40))
@@ -37,9 +38,10 @@ def test_the_stream_yields_each_ordered_pair_once_and_folds_to_the_closed_form(s
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pairs, "PAIRS_PER_BLOCK", block_size)
         pairing = Pairing.of(labels, None, 0)
-    assert sorted(streamed(pairing)) == algorithm_1(labels)
+        found, fold = streamed(pairing), stream_fold(pairing, latents)
+    assert sorted(found) == algorithm_1(labels)
     assert pairing.n_pairs == len(algorithm_1(labels))
-    for ours, closed in zip(stream_fold(pairing, latents), closed_fold(latents, labels), strict=True):
+    for ours, closed in zip(fold, closed_fold(latents, labels), strict=True):
         np.testing.assert_allclose(ours, closed, atol=1e-12)
 
 

@@ -141,7 +141,7 @@ class CentroidSettings(Settings):
     partners: PositiveInt | None = None
     pairing: Literal["auto", "stream", "closed"] = "auto"
     regressor_steps: PositiveInt | Auto = "auto"
-    regressors_per_task: PositiveInt = 16
+    regressors_per_task: PositiveInt | Auto = "auto"
 
 
 class MahalanobisSettings(Settings):

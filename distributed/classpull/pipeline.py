@@ -113,16 +113,18 @@ def _fold(run: Run, encoded: Handle, labels: np.ndarray, plan: Plan) -> Handle:
     too_many = plan.pairing == "auto" and not plan.partners and pairing.n_pairs > engine.streamed_pairs
     if plan.pairing == "closed" or too_many:
         return engine.run(pairs.closed_fold, latents, labels)
-    folds = []
-    for fold in engine.fold(latents, pairing, plan.device):
-        folds.append(fold)
-        run.summary["pairs_streamed"] += int(fold.counts.sum())
-        engine.progress("fold", run.summary["pairs_streamed"] / max(1, pairing.n_pairs))
-    return engine.put(pairs.merge(folds))
+
+    def counted() -> Iterator[pairs.Fold]:
+        for fold in engine.fold(latents, pairing, plan.device):
+            run.summary["pairs_streamed"] += int(fold.counts.sum())
+            engine.progress("fold", run.summary["pairs_streamed"] / max(1, pairing.n_pairs))
+            yield fold
+
+    return engine.put(pairs.merge(counted(), len(labels), plan.latent_size))
 
 
 def _regressors(run: Run, learned_from: Handle, plan: Plan) -> list[Weights]:
-    size, features = plan.regressors_per_task, range(plan.latent_size)
+    size, features = plan.regressors_per_task or run.engine.slice_size(plan), range(plan.latent_size)
     parts = {f"regressors-{start}": features[start : start + size] for start in features[::size]}
     done = {name: saved for name in parts if (saved := run.checkpoints.load(name)) is not None}
     names = [name for name in parts if name not in done]

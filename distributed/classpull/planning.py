@@ -62,7 +62,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Plan:
         decoder_sizes=(256,) if given is None else hidden[::-1],
         metric_weight=float(settings.autoencoder == "mahalanobis"),
         regressor_schedule=regressors,
-        regressors_per_task=settings.regressors_per_task,
+        regressors_per_task=settings.value("regressors_per_task", None),
         partners=settings.partners,
         pairing=settings.pairing,
     )

@@ -13,6 +13,7 @@ from classpull.core.kernels import HEAD_SHARPNESS, best_sharpness, brier
 from classpull.core.metric import initial_factor, metric_loss
 from classpull.core.numerics import (
     Weights,
+    at_most_threads,
     generator,
     moved,
     pick_device,
@@ -32,6 +33,8 @@ REBUILT_ROWS = 64
 """Where labels lead the training, decoding this many rows of a batch is enough."""
 LABEL_SCALE = 10
 """What label_weight=1 stands for, against the mean squared error of the reconstruction."""
+WORK_A_THREAD = 80_000_000
+"""Rows times bytes of weights in a step. With less, threads mostly wait for each other, and far longer if busy."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,12 @@ class Training:
         seed = stream_seed(self.plan.seed, "worker", self.rank)
         alone = self.world == 1 and not self.plan.metric_weight
         every = max(1, self.plan.schedule.steps // 20)
-        for done in self.descent.run(self._gradients, len(self.rows), seed, capture=alone):
-            if self.judge and (self.plan.schedule.steps - done) % every == 0:
-                self._keep_if_best(self.judge)
-            yield done
+        work = self.plan.schedule.batch_size * self.low.itemsize * sum(map(torch.numel, self.weights.values()))
+        with at_most_threads(1 + work // WORK_A_THREAD):
+            for done in self.descent.run(self._gradients, len(self.rows), seed, capture=alone):
+                if self.judge and (self.plan.schedule.steps - done) % every == 0:
+                    self._keep_if_best(self.judge)
+                yield done
 
     def _keep_if_best(self, judge: Judge) -> None:
         """A later state wins a near tie, since the rest of the network has had longer to settle."""

@@ -60,6 +60,8 @@ class Descent:
     def run(self, gradients: Gradients, n_rows: int, seed: int, capture: bool = True) -> Iterator[int]:
         """Take the remaining steps, yielding the count so far after each."""
         rng = torch.Generator(self.device)
+        # Once glibc has freed a block this large, it keeps each step's scratch memory for the next.
+        torch.empty(30 << 20, dtype=torch.uint8)
 
         def step(batch: Tensor) -> Tensor:
             loss, slopes = gradients(batch, rng)

@@ -77,5 +77,6 @@ def examples(encoded: Encoded, fold: Fold, plan: Plan) -> Examples:
         )
         weights = np.concatenate([weights, np.full(len(guessed), max(1, 3 * len(inputs) / len(guessed)))])
         inputs, targets = np.concatenate([inputs, extras.numpy()]), np.concatenate([targets, guessed])
-    inputs = by_chunk(inputs, lambda part: network.regressor_inputs(layers, view(part)), np.float32)
-    return Examples(inputs, np.ascontiguousarray(targets.T), (weights / weights.mean()).astype(np.float32))
+    if "encoder.centres" in layers:
+        inputs = by_chunk(inputs, lambda part: network.regressor_inputs(layers, view(part)), np.float32)
+    return Examples(inputs, targets, (weights / weights.mean()).astype(np.float32))

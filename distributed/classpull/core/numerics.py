@@ -1,4 +1,4 @@
-"""Devices, precision and random numbers, without touching torch's global state."""
+"""Devices, precision and random numbers, leaving torch's global state as it was."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -43,6 +43,16 @@ def float32_default() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(theirs)
+
+
+@contextmanager
+def at_most_threads(count: int) -> Iterator[None]:
+    theirs = torch.get_num_threads()
+    torch.set_num_threads(min(count, theirs))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(theirs)
 
 
 def view(array: np.ndarray) -> Tensor:

@@ -6,6 +6,7 @@ set of pairs folds, exactly, into one target and one count a row.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -37,40 +38,46 @@ class Pairing:
     """All pairs of the labelled rows, as blocks that can be made in any order, anywhere."""
 
     members: list[np.ndarray]  # each class's rows
-    blocks: list[tuple[int, int, int]]  # a class, and a range of its members
     partners: int | None
     seed: int
 
     @classmethod
     def of(cls, labels: np.ndarray, partners: int | None, seed: int) -> "Pairing":
         order = np.argsort(labels, kind="stable").astype(np.int32)
-        members = np.split(order, np.bincount(labels).cumsum()[:-1])
-        blocks = []
-        for label, rows in enumerate(members):
-            step = max(1, PAIRS_PER_BLOCK // max(1, _partners_a_row(len(rows), partners)))
-            blocks += [(label, start, min(start + step, len(rows))) for start in range(0, len(rows), step)]
-        return cls(members, blocks, partners, seed)
+        return cls(np.split(order, np.bincount(labels).cumsum()[:-1]), partners, seed)
+
+    @cached_property
+    def first_blocks(self) -> np.ndarray:
+        """(classes + 1,): the number of each class's first block, then the count of all."""
+        return np.cumsum([0, *(-(-len(rows) // self._rows_a_block(rows)) for rows in self.members)])
+
+    @property
+    def n_blocks(self) -> int:
+        return int(self.first_blocks[-1])
 
     @property
     def n_pairs(self) -> int:
-        return sum(len(rows) * _partners_a_row(len(rows), self.partners) for rows in self.members)
+        return sum(len(rows) * self._partners_a_row(rows) for rows in self.members)
 
     def block(self, index: int) -> PairBlock:
-        label, start, stop = self.blocks[index]
+        label = int(np.searchsorted(self.first_blocks, index, "right")) - 1
         rows = self.members[label]
-        count = _partners_a_row(len(rows), self.partners)
-        own = np.arange(start, stop, dtype=np.int32)[:, None]
+        count, size = self._partners_a_row(rows), self._rows_a_block(rows)
+        start = (index - self.first_blocks[label]) * size
+        own = np.arange(start, min(start + size, len(rows)), dtype=np.int32)[:, None]
         if count == len(rows) - 1:  # everyone before the row, then everyone after it
             partners = np.where(np.arange(count, dtype=np.int32) < own, rows[:-1], rows[1:])
         else:
             rng = np.random.default_rng(stream_seed(self.seed, "partners", index))
             others = np.stack([rng.choice(len(rows) - 1, count, replace=False) for _ in own])
             partners = rows[others + (others >= own)]
-        return PairBlock(rows[start:stop], partners)
+        return PairBlock(rows[own[:, 0]], partners)
 
+    def _partners_a_row(self, rows: np.ndarray) -> int:
+        return min(len(rows) - 1, self.partners or len(rows))
 
-def _partners_a_row(class_size: int, partners: int | None) -> int:
-    return min(class_size - 1, partners or class_size)
+    def _rows_a_block(self, rows: np.ndarray) -> int:
+        return max(1, PAIRS_PER_BLOCK // max(1, self._partners_a_row(rows)))
 
 
 def fold_block(block: PairBlock, latents: Tensor) -> Fold:
@@ -81,11 +88,12 @@ def fold_block(block: PairBlock, latents: Tensor) -> Fold:
     return Fold(block.rows, (sums / max(count, 1)).cpu().numpy(), np.full(len(block.rows), count))
 
 
-def merge(folds: Iterable[Fold]) -> Fold:
-    """Join the folds of all blocks, in row order, whatever order they came in."""
-    rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
-    order = np.argsort(rows)
-    return Fold(rows[order], targets[order], counts[order])
+def merge(folds: Iterable[Fold], n_rows: int, latent_size: int, dtype: type = np.float32) -> Fold:
+    """Put the folds of all blocks in row order, each as it comes."""
+    whole = Fold(np.arange(n_rows), np.empty((n_rows, latent_size), dtype), np.empty(n_rows, int))
+    for fold in folds:
+        whole.targets[fold.rows], whole.counts[fold.rows] = fold.targets, fold.counts
+    return whole
 
 
 def closed_fold(latents: np.ndarray, labels: np.ndarray) -> Fold:

@@ -26,7 +26,8 @@ class Plan:
     metric_rank: int
     regressor_schedule: Schedule | None = None
     """None: the code is the output, as in the m-AE."""
-    regressors_per_task: int = 16
+    regressors_per_task: int | None = None
+    """None: as many as suit the engine."""
     partners: int | None = None
     pairing: str = "auto"
     device: str

@@ -22,7 +22,7 @@ class Examples:
     """What every regressor learns from: labelled rows with folded targets, then any guessed rows."""
 
     inputs: np.ndarray  # (n, latent_size)
-    targets: np.ndarray  # (latent_size, n): a slice reads only its own lines
+    targets: np.ndarray  # (n, latent_size)
     weights: np.ndarray  # (n,), with mean 1
 
 
@@ -48,11 +48,12 @@ def gradients(
     active = active.view(len(offset), UNITS, -1)
     errors = (output.to(low)[:, None] @ active)[:, 0] + (offset[:, None] - targets)
     pulls = errors * (weights * (2 / len(weights)))
-    spread = pulls.to(low)[:, None]
-    output_slope = (spread @ active.mT)[:, 0].to(output.dtype)
-    gated = torch.ops.aten.threshold_backward(output.to(low)[:, :, None] * spread, active, 0)
-    hidden_slope = (gated.flatten(0, 1) @ inputs).view_as(hidden).to(hidden.dtype)
-    return (errors * pulls).sum() / 2, [hidden_slope, gated.sum(2).to(bias.dtype), output_slope, pulls.sum(1)]
+    # Each unit's output weight is a factor of its whole slope, so it waits until the rows are summed.
+    gated = torch.ops.aten.threshold_backward(pulls.to(low)[:, None].expand_as(active), active, 0)
+    by_input, by_unit = (gated.flatten(0, 1) @ inputs).view_as(hidden).to(hidden.dtype), gated.sum(2).to(bias.dtype)
+    output_slope = torch.linalg.vecdot(by_input, hidden).addcmul_(by_unit, bias)
+    slopes = [by_input.mul_(output[..., None]), by_unit.mul_(output), output_slope, pulls.sum(1)]
+    return (errors * pulls).sum() / 2, slopes
 
 
 def train_slice(examples: Examples, features: range, plan: Plan) -> Weights:
@@ -61,7 +62,7 @@ def train_slice(examples: Examples, features: range, plan: Plan) -> Weights:
     where, seed = pick_device(plan.device), plan.seed
     low = training_dtype(where, plan.precision)
     inputs, weights = view(examples.inputs).to(where), view(examples.weights).to(where)
-    targets = view(examples.targets[features.start : features.stop]).T.contiguous().to(where)
+    targets = view(examples.targets[:, features.start : features.stop]).to(where)
     parameters = [part.to(where) for part in initial(features, inputs.shape[1], seed)]
 
     def step(batch: Tensor, _: torch.Generator) -> tuple[Tensor, list[Tensor]]:

@@ -45,6 +45,9 @@ class Engine(Protocol):
 
     def train(self, lesson: Handle, plan: Plan, checkpoints: Checkpoints) -> Trained: ...
 
+    def slice_size(self, plan: Plan) -> int:
+        """How many regressors should train as one batched network."""
+
     def fold(self, latents: Handle, pairing: Pairing, device: str) -> Iterator[Fold]:
         """Stream the pairs, and yield their blocks' folds in any order."""
 

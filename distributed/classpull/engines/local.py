@@ -46,6 +46,10 @@ class LocalEngine:
     def train(self, lesson: Lesson, plan: Plan, checkpoints: Checkpoints) -> Trained:
         return train_worker(lesson, plan, checkpoints, self.progress)
 
+    def slice_size(self, plan: Plan) -> int:
+        """A GPU wants few launches, and a CPU wants a slice's weights in its cache."""
+        return 256 if plan.device == "cuda" else max(16, 8192 // plan.latent_size)
+
     def fold(self, latents: np.ndarray, pairing: Pairing, device: str) -> Iterator[Fold]:
         table = view(latents).to(pick_device(device))
-        return (fold_block(pairing.block(index), table) for index in range(len(pairing.blocks)))
+        return (fold_block(pairing.block(index), table) for index in range(pairing.n_blocks))

@@ -10,22 +10,38 @@ import ray.data
 import torch
 
 from classpull.core.numerics import pick_device, view
-from classpull.core.pairs import Fold, Pairing, fold_block, merge
+from classpull.core.pairs import Fold, Pairing, fold_block
 from classpull.engines.ray.resources import Room
 from classpull.engines.ray.tasks import own_errors, watched
 from classpull.io.location import Location
 from classpull.io.tables import TableFile
 from classpull.io.writing import write_table
 
-TASKS_PER_SLOT = 4
+TASKS_PER_SLOT = 2
 
 
-def _over_numbers(function: Callable, count: int, tasks: int, room: Room) -> ray.data.Dataset:
-    """`function` of runs of the numbers below `count`, as a Dataset that is quiet and keeps its order."""
-    numbers = ray.data.range(count, override_num_blocks=min(count, tasks))
-    numbers.context.enable_progress_bars = numbers.context.print_on_execution_start = False
-    numbers.context.execution_options.preserve_order = True
-    return numbers.map_batches(function, batch_size=max(1, count // tasks), **room.options)
+def _quiet(items: list[dict[str, int]]) -> ray.data.Dataset:
+    """One block an item, kept in order."""
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+    dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
+    dataset.context.execution_options.preserve_order = True
+    return dataset
+
+
+def _over(items: list[dict[str, int]], function: Callable[..., Iterator[pa.Table]], room: Room) -> Iterator[pa.Table]:
+    """What `function(**item)` yields, from one task an item."""
+
+    def call(batch: pa.Table) -> Iterator[pa.Table]:
+        torch.set_num_threads(1)
+        for item in batch.to_pylist():
+            yield from function(**item)
+
+    return _results(_quiet(items).map_batches(call, batch_size=1, batch_format="pyarrow", **room.options), room.watch)
+
+
+def start_helpers(room: Room) -> None:
+    """A cluster's first Dataset waits a second for Ray Data's own actor, so run one that has no work."""
+    list(_results(_quiet([{"nothing": 0}]).limit(1), room.watch))
 
 
 def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa.Table]:
@@ -42,18 +58,17 @@ def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa
 
 
 def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room) -> Iterator[Fold]:
-    """One Dataset row stands for a block of pairs, which the same operator makes and folds."""
-    recipe = ray.put(pairing)
+    """One Dataset row stands for many blocks of pairs, which the same operator makes and folds."""
+    recipe, tasks = ray.put(pairing), min(pairing.n_blocks, TASKS_PER_SLOT * room.slots)
 
-    def fold_blocks(batch: dict[str, np.ndarray]) -> pa.Table:
-        torch.set_num_threads(1)
+    def fold_blocks(first: int) -> Iterator[pa.Table]:
         table, pairs = view(ray.get(latents)).to(pick_device(device)), ray.get(recipe)
-        fold = merge(fold_block(pairs.block(index), table) for index in batch["id"].tolist())
-        targets = pa.FixedSizeListArray.from_arrays(fold.targets.ravel(), fold.targets.shape[1])
-        return pa.table({"rows": fold.rows, "targets": targets, "counts": fold.counts})
+        folds = [fold_block(pairs.block(index), table) for index in range(first, pairs.n_blocks, tasks)]
+        rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
+        targets = pa.FixedSizeListArray.from_arrays(targets.ravel(), targets.shape[1])
+        yield pa.table({"rows": rows, "targets": targets, "counts": counts})
 
-    blocks = _over_numbers(fold_blocks, len(pairing.blocks), TASKS_PER_SLOT * room.slots, room)
-    for part in _results(blocks, room.watch):
+    for part in _over([{"first": i} for i in range(tasks)], fold_blocks, room):
         targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
         yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())
 
@@ -62,15 +77,14 @@ def map_table(
     source: TableFile, convert: Callable[[pa.Table], pa.Table], folder: Location | None, room: Room
 ) -> Iterator[pa.Table]:
     """Yield the converted batches in order. With a `folder`, workers write them there as Parquet instead."""
-    converter, pieces = ray.put(convert), source.pieces()
+    pieces = source.pieces()
+    shared = ray.put((source, pieces, convert))
 
-    def read(numbers: dict[str, np.ndarray]) -> Iterator[pa.Table]:
-        torch.set_num_threads(1)
-        function = ray.get(converter)
-        for index in numbers["id"].tolist():
-            for part, batch in enumerate(map(function, source.batches(pieces[index]))):
-                if folder:
-                    write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
-                yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
+    def convert_piece(index: int) -> Iterator[pa.Table]:
+        file, pieces, function = ray.get(shared)
+        for part, batch in enumerate(map(function, file.batches(pieces[index]))):
+            if folder:
+                write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
+            yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
 
-    return _results(_over_numbers(read, len(pieces), len(pieces), room), room.watch)
+    return _over([{"index": i} for i in range(len(pieces))], convert_piece, room)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from classpull.config import RayConfig
 from classpull.core.autoencoder import Trained
@@ -32,6 +33,7 @@ class RayEngine:
         self.patience = Patience(config.wait_seconds, private, progress)
         self.use_gpu = False
         self.threads = 1
+        self.place: Any = "DEFAULT"
         self.nodes_used: set[str] = set()
 
     def claim(self, device: str, workers: int = 1) -> str:
@@ -63,18 +65,20 @@ class RayEngine:
             return ray.get(handle)
 
     def run(self, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
-        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=getattr(function, "__name__", "read_rows"))
-        value, done = call.remote(lambda *given: (function(*given), None), self.threads, *args)
-        self.get(done)  # raises the task's error without fetching its value
+        name = getattr(function, "__name__", "read_rows")
+        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=name, scheduling_strategy=self.place)
+        value, node = call.remote(self.threads, function, *args)
+        # This raises the task's error without fetching its value. The next stage's data is on that node.
+        self.place = NodeAffinitySchedulingStrategy(self.get(node), soft=True, _spill_on_unavailable=True)
         return value
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
         call = tasks.call.options(**self.room.options, name=function.__name__, scheduling_strategy="SPREAD")
-        pending = {call.remote(tasks.with_node, 1, function, *args): index for index, args in enumerate(calls)}
+        pending = {call.remote(1, function, *args): index for index, args in enumerate(calls)}
         try:
             while pending:
                 done = self._next_done(list(pending), self.room.needs)
-                node, result = self.get(done)
+                result, node = self.get(done)
                 self.nodes_used.add(node)
                 yield pending.pop(done), result
         finally:
@@ -82,7 +86,10 @@ class RayEngine:
                 ray.cancel(unwanted)
 
     def train(self, lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints) -> Trained:
-        from classpull.engines.ray.train import TrainingFailedError, train_autoencoder
+        from ray.train import TrainingFailedError
+
+        from classpull.engines.ray.data import start_helpers
+        from classpull.engines.ray.train import train_autoencoder
 
         bundles = [self._worker(self.threads)] * self.num_workers
 
@@ -90,13 +97,24 @@ class RayEngine:
             self.patience.watch(bundles)
             self.progress("autoencoder", done)
 
+        def attempt() -> Trained:
+            trained = train_autoencoder(lesson, plan, checkpoints, bundles, tick)
+            if plan.regressor_schedule:
+                tasks.warm_up(self.room, "classpull.engines.ray.data", "classpull.core.latents")
+                start_helpers(self.room)
+            return trained
+
         for _ in range(RESTARTS):
             with suppress(TrainingFailedError):
-                return train_autoencoder(lesson, plan, checkpoints, bundles, tick)
+                return attempt()
             # A lost node may have held the lesson. Had Train restarted the workers itself, they could
             # hold every CPU while they wait for the task that would rebuild it.
             self.run(bool, lesson)
-        return train_autoencoder(lesson, plan, checkpoints, bundles, tick)
+        return attempt()
+
+    def slice_size(self, plan: Plan) -> int:
+        """The same whatever the nodes, so that finished slices still count after one is lost."""
+        return 16
 
     def fold(self, latents: ray.ObjectRef, pairing: Pairing, device: str) -> Iterator[Fold]:
         from classpull.engines.ray.data import fold_pairs

@@ -4,25 +4,36 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from classpull.engines.ray.resources import Room
 from classpull.errors import ClusterError, InputError
 from classpull.io.location import Location
 
 
 @ray.remote(max_retries=5, max_calls=0)  # by default each GPU task would get a new process
-def call(function: Callable[..., Any], threads: int, *args: Any) -> Any:
+def call(threads: int, function: Callable[..., Any], *args: Any) -> tuple[Any, str]:
+    """The function's result, and the node that it ran on."""
     import torch
 
     torch.set_num_threads(threads)
-    return function(*args)
+    return function(*args), ray.get_runtime_context().get_node_id()
 
 
-def with_node(function: Callable[..., Any], *args: Any) -> tuple[str, Any]:
-    return ray.get_runtime_context().get_node_id(), function(*args)
+@ray.remote(max_calls=0)
+def _load(modules: tuple[str, ...]) -> None:
+    for module in modules:
+        import_module(module)
+
+
+def warm_up(room: Room, *modules: str) -> None:
+    """Have a worker in each slot import these in the background, so that the next stages do not wait for it."""
+    for _ in range(room.slots):
+        _load.options(**room.options, scheduling_strategy="SPREAD").remote(modules)
 
 
 def watched(function: Callable[[], Any], tick: Callable[[], None]) -> Any:

@@ -24,8 +24,6 @@ from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray.resources import Bundle
 from classpull.engines.ray.tasks import watched
 
-TrainingFailedError = train.TrainingFailedError
-
 
 def train_autoencoder(
     lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints, bundles: list[Bundle], tick: Callable[[float], None]
