@@ -14,7 +14,7 @@ demo: install
 	$(BIN)/python examples/demo.py out/demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-faults: install
 	$(BIN)/pytest -m faults

@@ -23,7 +23,7 @@ TRIALS = 4
 PYTHON = {
     "fit": "classpull.{estimator}().fit(X, y).save('{out}/model.safetensors')",
     "transform": "classpull.load('{model}').transform(X)",
-    "evaluate": "classpull.evaluate(X, y, classpull.{estimator}(), repeats=1).save('{out}')",
+    "evaluate": "classpull.evaluate(X, y, classpull.{estimator}()).save('{out}')",
     "tune": f"classpull.tune(X, y, classpull.{{estimator}}(), trials={TRIALS})",
 }
 
@@ -37,7 +37,7 @@ def command(action, method, interface, data, model, out, submit):
             f"import classpull, pandas; X = pandas.read_parquet('{data}'); y = X.pop('label'); {call}",
         ]
     words = [action, data, "--label", "label", "--method", method, "--out", out]
-    words += {"evaluate": ["--repeats", 1], "tune": ["--trials", TRIALS]}.get(action, [])
+    words += ["--trials", TRIALS] if action == "tune" else []
     if action == "transform":
         words = [action, model, data, "--out", f"{out}/mapped.parquet"]
     if interface == "job":

@@ -32,19 +32,24 @@ def cluster():
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
-def test_a_fit_from_parquet_spreads_its_regressors_and_the_driver_never_reads_whole_rows(cli, wine, monkeypatch):
+def test_the_driver_of_a_fit_from_parquet_never_reads_whole_rows(cli, wine, monkeypatch):
     wine.to_parquet("a.parquet")
-    Path("a.yaml").write_text("epochs: 50\nregressor_steps: 50\nregressors_per_task: 1\nprecision: float32\n")
+    Path("a.yaml").write_text("epochs: 50\nregressor_steps: 50\nregressors_per_task: 8\nprecision: float32\n")
     cli("fit a.parquet --label kind --out local --config a.yaml")
     monkeypatch.delattr("classpull.io.tables.TableFile.batches")
     monkeypatch.delattr("classpull.io.survey.stacked")
     assert "autoencoder on cpu" in cli("fit a.parquet --label kind --out model --config a.yaml --ray auto")
     summary = json.loads(Path("model/summary.json").read_text())
-    assert summary["regressor_nodes"] == 2
     assert summary["pairs_streamed"] == summary["n_pairs"] == 10_648
     X = wine.drop(columns="kind")
     ours, theirs = (load(name).transform(X) / X.std().to_numpy() for name in ("model", "local"))
     np.testing.assert_allclose(ours, theirs, atol=0.02)
+
+
+def test_the_regressors_spread_over_the_nodes():
+    """They have enough work that one node cannot finish it while the other's worker is still starting."""
+    fitted = quick(ray="auto", latent_size=16, regressors_per_task=1, regressor_steps=2000).fit(*blobs())
+    assert fitted.summary_["regressor_nodes"] == 2
 
 
 def test_two_workers_learn_what_neither_shard_can_alone():

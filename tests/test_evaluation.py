@@ -8,7 +8,8 @@ from sklearn.datasets import make_moons
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, evaluate
 from classpull.evaluation import first_paper, second_paper
-from classpull.evaluation.classifiers import JUDGES, PEERS
+from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
+from classpull.evaluation.protocol import _folds
 from classpull.io.dataset import Dataset
 from helpers import blobs, quick
 
@@ -27,6 +28,28 @@ def test_a_real_gain_and_a_better_plain_classifier_are_both_told():
     assert evaluate(**split).verdict.kind == "gain"
     untrained = quick(epochs=1, regressor_steps=1, learning_rate=1e-9)
     assert evaluate(**split, transformer=untrained).verdict.kind == "a plain classifier does better"
+
+
+@pytest.mark.parametrize(
+    ("sizes", "grouped", "repeats", "count"),
+    [
+        ((5000, 6000), False, None, 1),
+        ((4999, 20_000), False, None, 5),
+        ((5000, 6000), True, None, 5),
+        ((5000, 6000), False, 1, 5),
+    ],
+)
+def test_one_fold_is_enough_only_when_every_class_is_large(sizes, grouped, repeats, count):
+    X, y = blobs(sizes)
+    splits = _folds(X, y, np.arange(len(y)) // 50 if grouped else None, repeats, 0)
+    assert len(splits) == count
+    assert len(splits[0][1]) == pytest.approx(len(y) / 5, rel=0.05)
+
+
+def test_the_plain_classifiers_cope_with_many_classes():
+    (X, y), (X_test, y_test) = (blobs([8] * 60, 60, seed, gap=8) for seed in (0, 1))
+    for name in ("tuned RBF SVM", "gradient boosting"):
+        assert (predictions(PEERS[name], X, y, X_test) == y_test).mean() > 0.8, name
 
 
 @pytest.mark.parametrize("kind", ["folds", "groups", "copies", "own split"])

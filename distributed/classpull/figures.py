@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -48,18 +49,14 @@ def embed(rows: np.ndarray) -> np.ndarray:
 def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]) -> bytes:
     figure, panels = _panels(len(points), height=4.2)
     palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
-    present = np.unique(labels)
     for axes, (title, xy) in zip(panels, points.items(), strict=True):
-        dots = [
-            axes.scatter(xy[labels == c, 0], xy[labels == c, 1], s=12, color=palette(c % palette.N), linewidths=0)
-            for c in present
-        ]
+        axes.scatter(xy[:, 0], xy[:, 1], s=12, c=palette(labels % palette.N), linewidths=0)
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#dde3ea")
     if len(classes) <= NAMED_CLASSES:
-        figure.legend(
-            dots, [_literal(classes[c]) for c in present], loc="outside right center", frameon=False, markerscale=2
-        )
+        present = np.unique(labels)
+        dots = [Line2D([], [], marker="o", linewidth=0, color=palette(c % palette.N)) for c in present]
+        figure.legend(dots, [_literal(classes[c]) for c in present], loc="outside right center", frameon=False)
     return _png(figure)
 
 

@@ -13,7 +13,7 @@ def evaluate(
     out: str,
     *,
     repeats: Annotated[
-        int | None, Option(min=1, metavar="N", help="Rounds of five folds. Default: 2, or 1 past 2,000 rows.")
+        int | None, Option(min=1, metavar="N", help="Rounds of five folds. Default: 2, or less on many rows.")
     ] = None,
 ) -> None:
     """Find out whether the transform helps, on rows that it never saw."""

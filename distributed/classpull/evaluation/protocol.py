@@ -23,6 +23,8 @@ from classpull.planning import Shape, make_plan
 from classpull.progress import display
 
 FOLDS = 5
+AMPLE_CLASS = 5000
+"""With this many rows in every class, one fold tests enough of each, and more would only cost time."""
 Split = tuple[np.ndarray, np.ndarray]
 
 
@@ -57,7 +59,8 @@ def evaluate(
     """Fit `transformer` (default: `CentroidTransformer`) inside each split, and compare before with after.
 
     With `X_test` and `y_test` there is that one split. Otherwise there are five stratified folds, by
-    `groups` if given, repeated `repeats` times: twice up to 2,000 labelled rows, else once. `image_shape`
+    `groups` if given, repeated `repeats` times: twice up to 2,000 labelled rows, else once. Without
+    groups or repeats, data with 5,000 rows in every class is tested on the first fold alone. `image_shape`
     says that rows are images, for the default transformer and the pictures. With `ray`, splits run in parallel.
     """
     checker = CentroidTransformer(image_shape=image_shape) if transformer is None else clone(transformer)
@@ -87,7 +90,8 @@ def evaluate(
     with display(verbose) as progress:
         outcomes = execute(lambda engine: _run(engine, data, transformer, splits), ray or settings.ray, progress)
     verdict = judge(data, outcomes)
-    protocol = "the data's own test split" if X_test is not None else f"{len(splits)} stratified splits"
+    drawn = f"{len(splits)} stratified split{'s' * (len(splits) > 1)}"
+    protocol = drawn if X_test is None else "the data's own test split"
     about = {
         "verdict": asdict(verdict),
         "protocol": protocol + (", by group" if groups is not None and X_test is None else ""),
@@ -100,12 +104,14 @@ def evaluate(
 
 
 def _folds(X: np.ndarray, codes: np.ndarray, groups: np.ndarray | None, repeats: int | None, seed: int) -> list[Split]:
+    ample = groups is None and repeats is None and np.bincount(codes[codes >= 0]).min() >= AMPLE_CLASS
     if groups is None:  # a copy of a test row must not be trained on
         copies = np.unique([hash(row.tobytes()) for row in X], return_index=True, return_inverse=True)
         groups = copies[1][copies[2]] if 2 * len(copies[0]) >= min(len(X), 200) else None
     repeats = repeats or (2 if (codes >= 0).sum() <= 2000 else 1)
     splitters = [LabelledKFold(FOLDS, unlabeled_value=-1, random_state=seed + i) for i in range(repeats)]
-    return [split for splitter in splitters for split in splitter.split(X, codes, groups)]
+    splits = (split for splitter in splitters for split in splitter.split(X, codes, groups))
+    return [next(splits)] if ample else list(splits)
 
 
 def _run(engine: Engine, data: Data, transformer: Any, splits: list[Split]) -> list[Outcome]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from classpull import figures
 from classpull.core.numerics import even_sample
-from classpull.evaluation.classifiers import KERNEL_ROWS, NCA_ROWS
+from classpull.evaluation.classifiers import KERNEL_ROWS, NCA_ROWS, TUNING_CLASSES
 from classpull.evaluation.clustering import METRICS
 from classpull.evaluation.split import PLAIN_ROWS
 from classpull.evaluation.verdict import AFTER, BEFORE
@@ -60,7 +60,7 @@ def write_evaluation(folder: Location, title: str, metrics: dict[str, Any], deta
             f"“After” trains on plain plus mapped rows and predicts on mapped rows. The others never see the "
             f"transform, which took {metrics['transform_seconds']:.1f} s to fit. On large data the "
             f"transform sees every row, but plain classifiers at most {PLAIN_ROWS:,}, the RBF SVM {KERNEL_ROWS:,} "
-            f"and NCA {NCA_ROWS:,}.",
+            f"and NCA {NCA_ROWS:,}. The RBF SVM's settings are chosen on at most {TUNING_CLASSES} classes.",
             header=["classifier", "accuracy %", "95% interval", "balanced accuracy %", "seconds"],
             rows=[
                 [

@@ -28,15 +28,22 @@ def _quiet(items: list[dict[str, int]]) -> ray.data.Dataset:
     return dataset
 
 
-def _over(items: list[dict[str, int]], function: Callable[..., Iterator[pa.Table]], room: Room) -> Iterator[pa.Table]:
-    """What `function(**item)` yields, from one task an item."""
+def _over(
+    items: list[dict[str, int]], function: Callable[..., Iterator[pa.Table]], room: Room, throttled: bool
+) -> Iterator[pa.Table]:
+    """What `function(**item)` yields, from one task an item.
+
+    Throttling keeps the results within memory, but lets only one task run in the first second.
+    """
 
     def call(batch: pa.Table) -> Iterator[pa.Table]:
         torch.set_num_threads(1)
         for item in batch.to_pylist():
             yield from function(**item)
 
-    return _results(_quiet(items).map_batches(call, batch_size=1, batch_format="pyarrow", **room.options), room.watch)
+    dataset = _quiet(items)
+    dataset.context.op_resource_reservation_enabled = throttled
+    return _results(dataset.map_batches(call, batch_size=1, batch_format="pyarrow", **room.options), room.watch)
 
 
 def start_helpers(room: Room) -> None:
@@ -68,7 +75,7 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room
         targets = pa.FixedSizeListArray.from_arrays(targets.ravel(), targets.shape[1])
         yield pa.table({"rows": rows, "targets": targets, "counts": counts})
 
-    for part in _over([{"first": i} for i in range(tasks)], fold_blocks, room):
+    for part in _over([{"first": i} for i in range(tasks)], fold_blocks, room, throttled=False):
         targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
         yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())
 
@@ -87,4 +94,4 @@ def map_table(
                 write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
             yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
 
-    return _over([{"index": i} for i in range(len(pieces))], convert_piece, room)
+    return _over([{"index": i} for i in range(len(pieces))], convert_piece, room, throttled=True)
