@@ -11,7 +11,7 @@ LAYERS = [
     {"estimators"},
     {"pipeline"},
     {"engines"},
-    {"io"},
+    {"io", "rows"},
     {"planning", "labels", "figures", "progress"},
     {"config", "limits"},
     {"core"},

@@ -181,9 +181,12 @@ def test_a_seed_gives_the_same_output_in_two_processes_and_leaves_global_state_a
         generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
         return generators, torch.get_num_threads(), torch.is_grad_enabled(), torch.get_default_dtype()
 
-    code = "from helpers import *; print(quick(random_state=3).fit_transform(*blobs()).tolist())"
+    code = "from helpers import *; import torch; torch.set_num_threads(2)\n"
+    code += "print(quick(random_state=3).fit_transform(*blobs()).tolist())"
     theirs = run_python(code, cwd=ROOT / "tests").stdout.strip()
+    threads = torch.get_num_threads()
     torch.set_default_dtype(torch.float64)
+    torch.set_num_threads(2)
     try:
         with torch.no_grad():
             before = state()
@@ -191,5 +194,6 @@ def test_a_seed_gives_the_same_output_in_two_processes_and_leaves_global_state_a
             assert state() == before
     finally:
         torch.set_default_dtype(torch.float32)
+        torch.set_num_threads(threads)
     assert str(ours.tolist()) == theirs
-    assert not np.array_equal(ours, quick(random_state=4).fit_transform(*blobs()))
+    assert not np.allclose(ours, quick(random_state=4).fit_transform(*blobs()))

@@ -17,12 +17,13 @@ from classpull.core.preparation import Rows
 from classpull.engines import execute
 from classpull.engines.checkpoints import FOLDER
 from classpull.errors import InputError
-from classpull.estimators.inputs import as_rows, dense, split_rows
+from classpull.estimators.inputs import as_rows, dense
 from classpull.io.location import Location
 from classpull.io.model_file import read_model, write_model
 from classpull.labels import Labels, encode_labels
 from classpull.planning import Shape, make_plan
 from classpull.progress import display
+from classpull.rows import split_rows
 
 ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
 """Settings that say where a fit ran. A saved model leaves them behind."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from classpull.core.preparation import Rows
 from classpull.errors import InputError
-from classpull.estimators.inputs import split_rows
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.model_file import FILE_NAME
@@ -21,6 +20,7 @@ from classpull.io.reading import as_dataset, feature_batches, open_data
 from classpull.io.tables import TableFile
 from classpull.labels import Labels, encode_labels
 from classpull.pipeline import Source
+from classpull.rows import split_rows
 
 
 @contextmanager
