@@ -15,7 +15,7 @@ import yaml
 from classpull.config import MahalanobisSettings
 from classpull.tuning.space import checked_space
 from classpull.workflows.settings import build_estimator
-from helpers import ROOT
+from helpers import ROOT, run_python
 
 
 def free_port():
@@ -23,18 +23,26 @@ def free_port():
         return str(server.getsockname()[1])
 
 
-def test_a_job_on_the_local_cluster_uses_it_without_being_told(tmp_path):
+JOIN = """
+import ray
+from classpull.engines import execute
+ray._private.services.node_ip_address_from_perspective = lambda *_: "127.0.0.2"  # as on a machine with a network
+print(execute(lambda engine: engine.room.slots, "127.0.0.1:{}"))
+"""
+
+
+def test_the_local_cluster_takes_a_job_and_a_driver_that_names_its_address(tmp_path):
     env = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")} | {"HOME": str(tmp_path)}
-    script, dashboard = [sys.executable, "cluster/local.py"], free_port()
+    script, port, dashboard = [sys.executable, "cluster/local.py"], free_port(), free_port()
     (tmp_path / "a.yaml").write_text("epochs: 5\nregressor_steps: 5\n")
     submit = f"job submit --address http://127.0.0.1:{dashboard} --working-dir . --runtime-env cluster/runtime-env.yaml"
     job = f"python jobs/fit.py wine --out {tmp_path}/model --config {tmp_path}/a.yaml"
-    subprocess.run(
-        [*script, "start", "--port", free_port(), "--dashboard-port", dashboard], cwd=ROOT, env=env, check=True
-    )
+    subprocess.run([*script, "start", "--port", port, "--dashboard-port", dashboard], cwd=ROOT, env=env, check=True)
     try:
         command = [Path(sys.executable).with_name("ray"), *submit.split(), "--", *job.split()]
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
+        plain = {k: v for k, v in env.items() if k != "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"}
+        assert run_python(JOIN.format(port), env=plain).stdout.split()[-1] == "2"
     finally:
         subprocess.run([*script, "stop"], cwd=ROOT, env=env, check=True)
     assert done.returncode == 0 and "regressors: 100%" in done.stdout, done.stdout + done.stderr

@@ -1,10 +1,12 @@
 """Joining a cluster that someone else started, and leaving it as it was."""
 
 import logging
+import socket
 from collections.abc import Callable
 from typing import Any
 
 import ray
+from ray._private import ray_constants, services
 
 from classpull.config import RayConfig
 from classpull.engines.ray.engine import RayEngine
@@ -15,18 +17,36 @@ from classpull.progress import Progress
 def on_cluster(work: Callable[[Any], Any], address: str, config: RayConfig, progress: Progress) -> Any:
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address
-        if address != "auto" and _resolved(address) != joined:
+        if address not in ("auto", joined) and _resolved(address) != joined:
             raise ClusterError(f"ray={address!r}, but this process has joined {joined}. Use ray='auto' for it.")
         return work(RayEngine(config, progress))
+    outward = ray_constants.ENABLE_RAY_CLUSTER
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
-        raise ClusterError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
-    try:
+        _join(address)
         return work(RayEngine(config, progress))
     finally:
         ray.shutdown()
+        ray_constants.ENABLE_RAY_CLUSTER = outward
+
+
+def _join(address: str) -> None:
+    """Ray swaps a loopback host for this machine's outward address, where a cluster on loopback does not listen."""
+    try:
+        if _refused_here(_resolved(address)):
+            ray_constants.ENABLE_RAY_CLUSTER = False
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise ClusterError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
+
+
+def _refused_here(address: str) -> bool:
+    """Whether the address is this machine's outward one, and nothing listens at it."""
+    host, _, port = address.rpartition(":")
+    if host != services.get_node_ip_address():
+        return False
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) != 0
 
 
 def _resolved(address: str) -> str:
-    return ray._private.services.canonicalize_bootstrap_address(address) or address
+    return services.canonicalize_bootstrap_address(address) or address
