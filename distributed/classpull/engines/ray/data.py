@@ -20,35 +20,33 @@ from classpull.io.writing import write_table
 TASKS_PER_SLOT = 2
 
 
-def _quiet(items: list[dict[str, int]]) -> ray.data.Dataset:
-    """One block an item, kept in order."""
-    dataset = ray.data.from_items(items, override_num_blocks=len(items))
+def _numbers(count: int) -> ray.data.Dataset:
+    """The numbers below `count`, one a block, as a Dataset that is quiet and keeps its order."""
+    dataset = ray.data.from_items(list(range(count)), override_num_blocks=count)
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.execution_options.preserve_order = True
     return dataset
 
 
-def _over(
-    items: list[dict[str, int]], function: Callable[..., Iterator[pa.Table]], room: Room, throttled: bool
-) -> Iterator[pa.Table]:
-    """What `function(**item)` yields, from one task an item.
+def _over(count: int, function: Callable[[int], Iterator[pa.Table]], room: Room, throttled: bool) -> Iterator[pa.Table]:
+    """What `function` yields for each number below `count`, from one task a number.
 
     Throttling keeps the results within memory, but lets only one task run in the first second.
     """
 
     def call(batch: pa.Table) -> Iterator[pa.Table]:
         torch.set_num_threads(1)
-        for item in batch.to_pylist():
-            yield from function(**item)
+        for number in batch["item"].to_pylist():
+            yield from function(number)
 
-    dataset = _quiet(items)
+    dataset = _numbers(count)
     dataset.context.op_resource_reservation_enabled = throttled
     return _results(dataset.map_batches(call, batch_size=1, batch_format="pyarrow", **room.options), room.watch)
 
 
 def start_helpers(room: Room) -> None:
     """A cluster's first Dataset waits a second for Ray Data's own actor, so run one that has no work."""
-    list(_results(_quiet([{"nothing": 0}]).limit(1), room.watch))
+    list(_results(_numbers(1).limit(1), room.watch))
 
 
 def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa.Table]:
@@ -75,7 +73,7 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room
         targets = pa.FixedSizeListArray.from_arrays(targets.ravel(), targets.shape[1])
         yield pa.table({"rows": rows, "targets": targets, "counts": counts})
 
-    for part in _over([{"first": i} for i in range(tasks)], fold_blocks, room, throttled=False):
+    for part in _over(tasks, fold_blocks, room, throttled=False):
         targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
         yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())
 
@@ -94,4 +92,4 @@ def map_table(
                 write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
             yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
 
-    return _over([{"index": i} for i in range(len(pieces))], convert_piece, room, throttled=True)
+    return _over(len(pieces), convert_piece, room, throttled=True)
