@@ -26,7 +26,7 @@ class Plan:
     metric_rank: int
     regressor_schedule: Schedule | None = None
     """None: the code is the output, as in the m-AE."""
-    regressors_per_task: int | None = None
+    regressors_per_task: int | None = 16
     """None: as many as suit the engine."""
     partners: int | None = None
     pairing: str = "auto"
