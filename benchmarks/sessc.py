@@ -7,6 +7,7 @@ grid is searched one setting at a time, on three folds by balanced accuracy, whi
 from functools import partial
 
 import numpy as np
+from classpull.labels import encode_labels
 from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.linear_model import RidgeClassifier
@@ -17,7 +18,6 @@ from classpull import CentroidTransformer
 from classpull.evaluation.first_paper import paper_splits
 from classpull.evaluation.split import classifier_scale
 from classpull.io.arrays import read_named
-from classpull.labels import encode_labels
 from common import Draw, image_data, main, seeds, show
 
 CLUSTERS, EPSILON = 30, np.finfo(float).eps

@@ -7,6 +7,8 @@ import numpy as np
 from sklearn.neighbors import NearestCentroid
 
 from classpull import CentroidTransformer
+from classpull.io.dataset import Request
+from classpull.io.reading import read_dataset
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "classpull"]
@@ -23,6 +25,13 @@ def blobs(sizes=(20, 20, 20), columns=5, seed=0, gap=4.0):
     y = np.repeat(np.arange(len(sizes)), sizes)
     centres = np.linalg.qr(np.random.default_rng(columns).normal(size=(columns, len(sizes))))[0].T * gap
     return centres[y] + np.random.default_rng(seed + 1000).normal(size=(len(y), columns)), y
+
+
+def read(path, text=None, **request):
+    """A file as the commands read it, written first if its text is given."""
+    if text is not None:
+        path.write_bytes(text.encode())
+    return read_dataset(Request(str(path), **{"label": "kind"} | request))
 
 
 def held_out_score(fitted, X, y, X_test, y_test):

@@ -12,7 +12,7 @@ LAYERS = [
     {"pipeline"},
     {"engines"},
     {"io", "rows"},
-    {"planning", "labels", "figures", "progress"},
+    {"planning", "data", "figures", "progress"},
     {"config", "limits"},
     {"core"},
     {"errors"},

@@ -52,6 +52,27 @@ def test_a_finished_model_is_replaced_only_with_overwrite(cli):
     assert sorted(path.name for path in Path("model").iterdir()) == ["model.safetensors", "summary.json"]
 
 
+def test_no_file_is_replaced_unasked_and_a_private_one_stays_private(cli):
+    Path("model").mkdir()
+    for theirs in (Path("model/summary.json"), Path("b.csv")):
+        theirs.write_text("theirs")
+        theirs.chmod(0o600)
+    for command, theirs in [
+        ("fit wine --out model --config quick.yaml", Path("model/summary.json")),
+        ("predict model wine --out b.csv", Path("b.csv")),
+    ]:
+        assert "--overwrite" in cli(command, code=2) and theirs.read_text() == "theirs"
+        cli(f"{command} --overwrite")
+        assert theirs.read_text() != "theirs" and theirs.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_finished_fit_clears_only_its_own_checkpoints(cli):
+    (other := Path("model/classpull-checkpoints/another/autoencoder.safetensors")).parent.mkdir(parents=True)
+    other.write_text("unfinished")
+    cli("fit wine --out model --config quick.yaml")
+    assert list(Path("model/classpull-checkpoints").rglob("*")) == [other.parent, other]
+
+
 def test_two_runs_on_one_folder_do_not_mix(cli):
     with Location.of("model").claimed():
         assert "Another run" in cli("fit wine --out model", code=2)

@@ -37,7 +37,7 @@ def test_the_driver_of_a_fit_from_parquet_never_reads_whole_rows(cli, wine, monk
     Path("a.yaml").write_text("epochs: 50\nregressor_steps: 50\nregressors_per_task: 8\nprecision: float32\n")
     cli("fit a.parquet --label kind --out local --config a.yaml")
     monkeypatch.delattr("classpull.io.tables.TableFile.batches")
-    monkeypatch.delattr("classpull.io.survey.stacked")
+    monkeypatch.delattr("classpull.data.survey.stacked")
     assert "autoencoder on cpu" in cli("fit a.parquet --label kind --out model --config a.yaml --ray auto")
     summary = json.loads(Path("model/summary.json").read_text())
     assert summary["pairs_streamed"] == summary["n_pairs"] == 10_648
@@ -149,7 +149,7 @@ def test_the_tune_command_resumes_and_its_settings_refit(cli, wine, monkeypatch)
     with monkeypatch.context() as patch:  # the run dies after its search, before the refit
         patch.setattr("classpull.tuning.search.winner", lambda _: signal_interrupt())
         cli(f"{command} --trials 3", code=130)
-    earlier = json.loads(next(Path("found").glob("*/trials-*.json")).read_text())
+    earlier = json.loads(next(Path("found").glob("*/*/trials.json")).read_text())
     cli(f"{command} --trials 5")
     trials = pd.read_csv("found/trials.csv")
     assert len(trials) == 5 and (trials.depth == "default").sum() == 1
@@ -158,6 +158,13 @@ def test_the_tune_command_resumes_and_its_settings_refit(cli, wine, monkeypatch)
     assert yaml.safe_load(Path("found/best.yaml").read_text())["method"] == "mahalanobis"
     cli("fit a.csv --label kind --group batch --config found/best.yaml --out again")
     assert load("again").get_params() == load("found").get_params()
+
+
+@pytest.mark.parametrize("settings", [{"preset": "paper"}, {"depth": "auto"}])
+def test_a_search_of_an_automatic_depth_searches_the_depth(settings):
+    estimator = MahalanobisAutoencoder(hidden_size=8, epochs=3, **settings)
+    search = tune(*blobs(), estimator, trials=5, ray="auto")
+    assert len({trial["layers"] for trial in search.trials}) > 2
 
 
 def signal_interrupt():

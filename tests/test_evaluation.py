@@ -4,7 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.datasets import make_moons
+from sklearn.feature_selection import SelectKBest
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, evaluate
 from classpull.evaluation import first_paper, second_paper
@@ -40,8 +44,8 @@ def test_a_real_gain_and_a_better_plain_classifier_are_both_told():
     ],
 )
 def test_one_fold_is_enough_only_when_every_class_is_large(sizes, grouped, repeats, count):
-    X, y = blobs(sizes)
-    splits = _folds(X, y, np.arange(len(y)) // 50 if grouped else None, repeats, 0)
+    _, y = blobs(sizes)
+    splits = _folds(y, np.arange(len(y)) // (50 if grouped else 1), not grouped, repeats, 0)
     assert len(splits) == count
     assert len(splits[0][1]) == pytest.approx(len(y) / 5, rel=0.05)
 
@@ -106,6 +110,27 @@ def test_the_report_is_self_contained_opens_with_the_verdict_and_keeps_labels_as
     assert np.sum(metrics["confusion"]) == 200 and metrics["unknown_class_auc"] > 0.8
 
 
+def test_evaluate_says_what_it_read_and_how_many_labels_would_settle_it(cli, wine):
+    rows = wine.iloc[::4, [0, 2, 13]].assign(day="2024-03-01", patient_id=np.arange(45) // 3)
+    rows.to_csv("a.csv", index=False)
+    printed = cli(command := "evaluate a.csv --label kind --out check --config quick.yaml --repeats 1")
+    for text in (printed, Path("check/report.html").read_text().replace("&#39;", "'")):
+        assert "'alcohol', 'ash'" in text and "'day' (dates)" in text and "'a' (15), 'b' (18), 'c' (12)" in text
+        assert "--group 'patient_id'" in text and "Verdict: no gain" in text
+        assert int(re.search(r"too wide to tell.*Roughly ([\d,]+) labels", text)[1].replace(",", "")) >= 90
+    assert "--overwrite" in cli(command, code=2)
+
+
+def test_a_pipelines_earlier_steps_never_see_the_test_rows(tmp_path):
+    """Chosen on all the rows, ten of these columns of noise would seem to tell the classes."""
+    X, y = np.random.default_rng(10).normal(size=(60, 3000)), np.arange(60) % 2
+    with sklearn.config_context(transform_output="pandas"):
+        result = evaluate(X, y, make_pipeline(SelectKBest(k=10), quick(), LinearSVC()), repeats=1)
+        result.save(tmp_path)
+    assert result.metrics["rows"]["columns"] == 10
+    assert max(found["accuracy"] for found in result.metrics["classifiers"].values()) < 0.7
+
+
 def test_the_m_ae_with_unlabelled_rows_a_one_row_class_and_missing_cells(tmp_path):
     X, y = blobs([25, 25, 1])
     X[::7, 0] = np.nan
@@ -138,7 +163,7 @@ def test_reproduce_sets_published_preset_and_default_side_by_side(cli, monkeypat
     assert metrics["rows"] == {"train": 398, "test": 171}
     assert all(metrics[source]["classifiers"]["augmented"]["linear SVM"] > 0.93 for source in first_paper.SOURCES)
     assert all(f"Table {number}" in Path("report/report.html").read_text() for number in range(3, 8))
-    assert "--data" in cli("reproduce mstar --out report", code=2)
+    assert "--data" in cli("reproduce mstar --out other", code=2)
 
 
 def test_reproduce_m_ae_reports_all_four_combinations(cli, monkeypatch):

@@ -83,7 +83,9 @@ def test_a_folder_of_images_sets_its_shape_and_new_images_are_resized(cli, digit
     out = pd.read_csv("b.csv")
     assert (out.prediction == out.file.str.split("/").str[0]).mean() > 0.8
     Path("new/class0/bad.png").write_text("not an image")
-    assert "bad.png" in cli("predict model new --out b.csv", code=2)
+    assert "bad.png" in cli("predict model new --out c.csv", code=2)
+    cli(f"predict model new/{out.file[0]} --out one.csv")
+    assert pd.read_csv("one.csv").prediction.tolist() == [out.prediction[0]]
 
 
 @pytest.mark.parametrize(
@@ -102,3 +104,51 @@ def test_image_modes(tmp_path, image, expected):
     data = read_dataset(Request(str(tmp_path)))
     assert data.image_shape[:2] == (4, 6)
     np.testing.assert_allclose(data.X[0], np.tile(expected, 24))
+
+
+@pytest.mark.parametrize(
+    ("paths", "labels", "test"),
+    [
+        (["Testing/a", "Training/a", "Training/b"], ["a", "a", "b"], [True, False, False]),
+        (["dev/a", "train_set/a", "train_set/b"], ["a", "a", "b"], [True, False, False]),
+        (["", "test/a", "train/b"], [None, "a", "b"], [False, True, False]),
+        (["pets/test", "pets/train/a", "pets/train/b"], [None, "a", "b"], [True, False, False]),
+        (["seg_test/seg_test/a", "seg_train/seg_train/b"], ["a", "b"], [True, False]),
+        (["pets/a", "pets/b/day1", "pets/unlabeled"], ["a", "b", None], None),
+        (["bus", "train"], ["bus", "train"], None),
+    ],
+)
+def test_folders_of_classes_and_splits(tmp_path, paths, labels, test):
+    for path in paths:
+        (tmp_path / path).mkdir(parents=True, exist_ok=True)
+        Image.new("L", (4, 4)).save(tmp_path / path / "1.png")
+    (tmp_path / "notes.txt").write_text("From the lab.")
+    data = read_dataset(Request(str(tmp_path)))
+    assert data.y.tolist() == labels and (data.test is None if test is None else data.test.tolist() == test)
+    assert "'notes.txt'" in data.notes[0]
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png"])
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, -1), (8, 1)])
+def test_a_rotated_image_is_upright(tmp_path, suffix, orientation, turns):
+    pixels, exif = np.arange(24, dtype="u1").reshape(4, 6), Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(pixels).save(tmp_path / f"a.{suffix}", exif=exif)
+    data = read_dataset(Request(str(tmp_path)))
+    np.testing.assert_array_equal(data.X.reshape(data.image_shape), np.rot90(pixels, turns))
+
+
+def test_a_stack_of_pages_is_refused_but_a_thumbnail_is_not(tmp_path):
+    Image.new("L", (8, 8), 9).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("L", (2, 2))])
+    assert read_dataset(Request(str(tmp_path))).X.tolist() == [[9] * 64]
+    Image.new("L", (8, 8)).save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("L", (8, 8))] * 2)
+    with pytest.raises(InputError, match="3 pages"):
+        read_dataset(Request(str(tmp_path)))
+
+
+def test_npz_keys_in_any_case(tmp_path):
+    np.savez(
+        tmp_path / "a.npz", x_train=np.eye(3), Y_train=[0, 1, 0], test_x=np.eye(3)[:1], test_y=[1], X_val=np.eye(3)
+    )
+    data = read_dataset(Request(str(tmp_path / "a.npz")))
+    assert (data.y.tolist(), data.test.sum(), data.notes) == ([0, 1, 0, 1], 1, ["The arrays 'X_val' were not read."])

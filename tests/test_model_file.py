@@ -83,6 +83,8 @@ def test_where_a_model_was_fitted_is_not_saved(tmp_path):
         (lambda content: pickle.dumps(print), "not a model"),
         (lambda content: safetensors.torch.save({"w": torch.zeros(1)}), "not a classpull model"),
         (lambda content: content.replace(b"encoder.0.bias", b"encoder.0.bios"), "damaged"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "damaged"),
+        (lambda content: content.replace(b"[0, 1, 2]", b"[0, 2, 1]"), "damaged"),
     ],
 )
 def test_a_broken_or_foreign_file_is_refused(model, spoil, cause):
@@ -91,10 +93,17 @@ def test_a_broken_or_foreign_file_is_refused(model, spoil, cause):
         load(model)
 
 
+def test_a_half_copied_file_of_format_1_is_refused(tmp_path):
+    content = (SAVED / "format-1-table.safetensors").read_bytes()
+    (tmp_path / "m").write_bytes(content[: len(content) * 3 // 4].ljust(len(content), b"\0"))
+    with pytest.raises(InputError, match="damaged"):
+        load(tmp_path / "m")
+
+
 def test_a_newer_format_asks_for_an_upgrade(model):
     weights, description = read_model(Location.of(model))
-    assert json.dumps(description) and description["format_version"] == 1
-    write_model(Location.of(model), weights, description | {"format_version": 2})
+    assert json.dumps(description) and description["format_version"] == 2
+    write_model(Location.of(model), weights, description | {"format_version": 3})
     with pytest.raises(InputError, match="Upgrade"):
         load(model)
 

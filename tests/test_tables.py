@@ -9,18 +9,11 @@ import pandas as pd
 import pytest
 
 from classpull import InputError, load
-from classpull.io.dataset import Request
-from classpull.io.reading import read_dataset
+from helpers import read
 
 FIT = "--label kind --out model --config quick.yaml"
 CLEAN = "id,width,height,kind\n0007,1.5,20,a\n0008,-2.25,,b\n0009,3e-2,1200.5,a\n0010,4,7,\n"
 EXPECTED = [[1.5, 20], [-2.25, np.nan], [0.03, 1200.5], [4, 7]]
-
-
-def read(path, text=None, **request):
-    if text is not None:
-        path.write_bytes(text.encode())
-    return read_dataset(Request(str(path), **{"label": "kind"} | request))
 
 
 @pytest.mark.parametrize(
@@ -57,11 +50,9 @@ def test_ordinary_variants_read_as_the_clean_file(tmp_path, text):
     [
         (CLEAN.replace("-2.25", "oops"), "Column 'width', data row 2: 'oops'"),
         (CLEAN.replace("-2.25", "inf"), "Column 'width', data row 2: 'inf' is infinite"),
-        (CLEAN.replace("1200.5", '"1,200"'), "'1,200' is not a plain number"),
-        ("share,kind\n5%,a\n7%,b\n", "'5%' is not a plain number"),
         (CLEAN.replace("height", "width"), "more than one column named 'width'"),
         (CLEAN.replace("kind", "kinds"), "Did you mean 'kinds'"),
-        (CLEAN + "0011,1\n", "Expected 4 columns, got 2"),
+        (CLEAN + "0011,1\n", "line 6: Expected 4 columns, got 2"),
         ("id,width,kind\n", "no rows"),
         ("", "empty"),
         (CLEAN + "Total,3.28,1227.5,\n", "like a summary"),
@@ -74,17 +65,11 @@ def test_a_fault_is_named(tmp_path, text, cause):
         read(tmp_path / "a.csv", text)
 
 
-def test_text_that_is_not_utf8_is_named(tmp_path):
-    (tmp_path / "a.csv").write_bytes(CLEAN.encode("utf-16"))
-    with pytest.raises(InputError, match="not UTF-8"):
-        read(tmp_path / "a.csv")
-
-
 @pytest.mark.parametrize("name", ["", "Unnamed: 0", "sample_id", "PatientID", "position"])
 def test_a_numeric_id_or_saved_index_is_not_a_feature(tmp_path, wine, name):
     wine.insert(0, name, np.arange(len(wine)) * 3 + 100)
     wine.to_csv(tmp_path / "a.csv", index=False)
-    assert name in read(tmp_path / "a.csv").carried
+    assert name in read(tmp_path / "a.csv").layout.carried
     assert read(tmp_path / "a.csv", use=[name]).X.shape[1] == 14
 
 
@@ -117,7 +102,7 @@ def test_the_output_keeps_names_order_rows_and_carried_columns(cli, wine, suffix
     wine.insert(4, "day", "2024-03-01")
     wine["note"] = 'says "hi", twice'
     WRITERS[suffix](wine, f"a.{suffix}")
-    assert "'id' (named like an ID), 'day' (not numbers)" in cli(f"fit a.{suffix} {FIT}")
+    assert "'id' (named like an ID), 'day' (dates)" in cli(f"fit a.{suffix} {FIT}")
     summary = json.loads(Path("model/summary.json").read_text())
     assert summary["columns_used"] == features and summary["n_pairs"] == 59 * 58 + 71 * 70 + 48 * 47
     cli(f"transform model a.{suffix} --out b.{suffix} --novelty")

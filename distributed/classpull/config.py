@@ -3,14 +3,13 @@
 A value that the user gives comes first, then the preset's, then one that `planning.py` derives from the data.
 """
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 
-from classpull.errors import InputError
+from classpull.errors import InputError, did_you_mean
 
 Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -41,11 +40,6 @@ PRESETS = {
 EVERY_PRESET = {"learning_rate": 1e-3, "weight_decay": 0.0, "noise": 0.0, "label_weight": 0.0}
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
-
-
 class _Checked(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -65,12 +59,12 @@ def _explain(error: ValidationError, values: Mapping[str, Any], known: Iterable[
         name, *inner = problem["loc"]
         reason = problem["msg"].removeprefix("Input should be ")
         if problem["type"] == "extra_forbidden" and inner:
-            reason = f"without the unknown key {inner[-1]!r}.{suggest(str(inner[-1]), RayConfig.model_fields)}"
+            reason = f"without the unknown key {inner[-1]!r}.{did_you_mean(str(inner[-1]), RayConfig.model_fields)}"
         reasons.setdefault(str(name), []).append(reason)
     return "\n".join(
         f"{name}={values[name]!r} should be {', or '.join(dict.fromkeys(why))}."
         if name in known
-        else f"{name!r} is not a setting.{suggest(name, known)}"
+        else f"{name!r} is not a setting.{did_you_mean(name, known)}"
         for name, why in reasons.items()
     )
 
@@ -115,6 +109,7 @@ class Settings(_Checked):
     noise: Weight | Auto = "auto"
     label_weight: Weight | Auto = "auto"
     scaling: Scaling | Auto = "auto"
+    column_roles: dict[str, Literal["keep", "drop", "use", "categorical"]] | None = None
     unlabeled_value: int | float | str | None = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda)$")] = "auto"
     precision: Literal["auto", "float32"] = "auto"
@@ -122,6 +117,11 @@ class Settings(_Checked):
     checkpoints: Any = None
     random_state: Annotated[int, Field(ge=0)] | None = None
     verbose: bool = False
+
+    @field_validator("column_roles", mode="before")
+    @classmethod
+    def _names_as_text(cls, roles: Any) -> Any:
+        return {str(name): role for name, role in roles.items()} if isinstance(roles, Mapping) else roles
 
     def value(self, name: str, otherwise: Any) -> Any:
         """The user's value for a setting, or else the preset's, or else `otherwise`."""

@@ -1,9 +1,21 @@
 """The errors that callers can tell apart."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InputError(ValueError):
     """The data, a file or a setting cannot be used. The message names the cause."""
 
 
+class CellTypeError(InputError, TypeError):
+    """A cell holds something other than a number or text. scikit-learn's callers expect a TypeError for that."""
+
+
 class ClusterError(RuntimeError):
     """The cluster cannot run the work: it is unreachable, or lacks resources or shared storage."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""

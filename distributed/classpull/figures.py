@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
@@ -37,6 +38,7 @@ def _literal(name: str) -> str:
     return (name if len(name) <= 18 else name[:17] + "…").replace("$", r"\$")
 
 
+@config_context(transform_output="default")
 def embed(rows: np.ndarray) -> np.ndarray:
     """t-SNE's two dimensions."""
     if len(rows) < 5 or not rows.std(0).any():

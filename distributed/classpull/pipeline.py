@@ -38,6 +38,7 @@ def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = 
     with run.stage("teacher"):
         lesson = engine.run(teach, rows, lens, plan)
         lens = engine.run(getattr, lesson, "lens")
+        run.summary["unlabelled_rows_used"] = engine.get(engine.run(getattr, lesson, "n_unlabelled"))
     if plan.search_width:
         with run.stage("depth"):
             plan = _best_depth(run, rows, plan, plan.search_width)
@@ -98,7 +99,8 @@ class Run:
     def keep_work(self, folder: Location | None, rows: Handle, plan: Plan) -> None:
         if folder:
             layout = (self.engine.name, self.engine.num_workers)
-            own = folder / FOLDER / self.engine.get(self.engine.run(fingerprint, rows, plan, layout))
+            self.summary["checkpoint"] = self.engine.get(self.engine.run(fingerprint, rows, plan, layout))
+            own = folder / FOLDER / self.summary["checkpoint"]
             marker = own / f"started-{secrets.token_hex(4)}"  # new, so that no node has a private copy
             marker.write("")
             self.engine.check_visible(marker)

@@ -7,23 +7,24 @@ import numpy as np
 from classpull.core.numerics import sample
 from classpull.core.preparation import Rows
 from classpull.core.scaling import ColumnStats
+from classpull.data.copies import linked
+from classpull.data.labels import Labels, encode_groups
 from classpull.errors import InputError
-from classpull.labels import Labels, encode_groups
 
 FAR = 3.5
 """Unlabelled rows are on another scale if most lie this many deviations from the labelled rows' mean."""
 
 
 def split_rows(X: np.ndarray, labels: Labels, unlabelled: np.ndarray | None, groups: Any) -> Rows:
-    if len(labels.codes) != len(X):
-        raise InputError(f"y has {len(labels.codes)} labels, but X has {len(X)} rows.")
     known = slice(None) if labels.known.all() else labels.known
     others = X[~labels.known]
     if unlabelled is not None:
         _check_same_scale(X[known], unlabelled)
         others = np.concatenate([others, unlabelled]) if len(others) else unlabelled
     groups = None if groups is None else encode_groups(groups, len(X))[known]
-    return Rows(X[known], labels.codes[known], others, groups)
+    labelled, codes = X[known], labels.codes[known]
+    groups = linked(labelled, codes, groups)
+    return Rows(labelled, codes, others, groups if 1 < len(np.unique(groups)) < len(groups) else None)
 
 
 def _check_same_scale(labelled: np.ndarray, unlabelled: np.ndarray) -> None:

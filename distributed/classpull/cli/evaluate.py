@@ -3,6 +3,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from classpull.cli.options import learning_command, shown
+from classpull.cli.summary import print_account
 
 
 @learning_command
@@ -11,6 +12,7 @@ def evaluate(
     given: set[str],
     request: Any,
     out: str,
+    overwrite: bool,
     *,
     repeats: Annotated[
         int | None, Option(min=1, metavar="N", help="Rounds of five folds. Default: 2, or less on many rows.")
@@ -19,5 +21,6 @@ def evaluate(
     """Find out whether the transform helps, on rows that it never saw."""
     from classpull.workflows.evaluating import evaluate_to_folder
 
-    verdict = evaluate_to_folder(estimator, given, request, out, repeats).verdict
-    print(f"Verdict: {verdict.kind}.\n{verdict.text}\nReport: {shown(out)}/report.html")
+    result = evaluate_to_folder(estimator, given, request, out, overwrite, repeats)
+    print_account(result.metrics)
+    print(f"Verdict: {result.verdict.kind}.\n{result.verdict.text}\nReport: {shown(out)}/report.html")

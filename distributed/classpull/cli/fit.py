@@ -1,11 +1,11 @@
 from typing import Any
 
-from classpull.cli.options import Overwrite, learning_command
+from classpull.cli.options import learning_command
 from classpull.cli.summary import print_summary
 
 
 @learning_command
-def fit(estimator: Any, given: set[str], request: Any, out: str, *, overwrite: Overwrite = False) -> None:
+def fit(estimator: Any, given: set[str], request: Any, out: str, overwrite: bool) -> None:
     """Fit a model. If it is interrupted, the same command resumes."""
     from classpull.workflows.fitting import fit_to_folder
 

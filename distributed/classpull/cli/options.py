@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -18,7 +17,7 @@ def _column(purpose: str) -> Any:
 
 Version = Annotated[bool, Option("--version", help="Print the version.")]
 Data = Annotated[
-    str, Argument(help="A CSV, TSV, xlsx, Parquet or NPZ file, an IDX or image folder, or a dataset's name.")
+    str, Argument(help="A CSV, TSV, xlsx, Parquet or NPZ file, an image, an IDX or image folder, or a dataset's name.")
 ]
 Model = Annotated[str, Argument(help="A model file, or the folder that holds it.")]
 OutFolder = Annotated[str, Option(metavar="DIR", help="A folder or URI for the results.")]
@@ -30,10 +29,15 @@ Group = Annotated[Text, _column("Rows that share this column's value are held ou
 Keep = Annotated[Columns, _column("Not a feature, but carried to the output. Repeatable.")]
 Drop = Annotated[Columns, _column("Not a feature, and left out of the output. Repeatable.")]
 Use = Annotated[Columns, _column("A feature, though it looks like an ID. Repeatable.")]
-Categorical = Annotated[Columns, _column("A text column to use as an input. It comes out unchanged. Repeatable.")]
+Categorical = Annotated[Columns, _column("A category, though it is numbers or has many levels. Repeatable.")]
 Transpose = Annotated[bool, Option("--transpose", help="The samples are the columns.")]
 Transposed = Annotated[
     bool | None, Option("--transpose/--no-transpose", help="The samples are the columns. Default: as in the fit.")
+]
+Decimal = Annotated[Text, Option(metavar=".|,", help="The decimal mark, where the cells leave it in doubt.")]
+Value = Annotated[
+    Columns,
+    Option(metavar="WORD=NUMBER", help="What a word stands for, as in '<LOD=0'. 'n.d.=' is missing. Repeatable."),
 ]
 Labels = Annotated[Text, Option(metavar="FILE", help="A second table with the labels, matched by ID.")]
 Unlabeled = Annotated[Text, Option(metavar="DATA", help="More rows, without labels.")]
@@ -44,7 +48,7 @@ Method = Annotated[Text, Option(metavar="centroid|mahalanobis", help="Default: c
 Config = Annotated[Text, Option(metavar="FILE", help="YAML whose keys are the estimator's parameters.")]
 Ray = Annotated[Text, Option(metavar="local|auto|ADDRESS", help="A private Ray, or a cluster. A Ray job uses its own.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Default: 0.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace a finished model.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that --out already holds.")]
 
 
 def shown(path: str) -> str:
@@ -69,26 +73,59 @@ def _learning_options(
     labels: Labels = None,
     unlabeled: Unlabeled = None,
     unlabeled_value: UnlabeledValue = None,
+    decimal: Decimal = None,
+    value: Value = None,
+    overwrite: Overwrite = False,
+) -> None: ...
+
+
+def _applying_options(
+    model: Model,
+    data: Data,
+    out: OutFile,
+    ray: Ray = None,
+    keep: Keep = None,
+    drop: Drop = None,
+    transpose: Transposed = None,
+    decimal: Decimal = None,
+    value: Value = None,
+    overwrite: Overwrite = False,
 ) -> None: ...
 
 
 def learning_command(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the options that describe labelled data and an estimator.
 
-    The command takes (estimator, the settings that the user gave, the data request, out), then its own options.
+    The command takes (estimator, the settings that the user gave, the data request, out, overwrite), then its own.
     """
-    shared = inspect.signature(_learning_options).parameters
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind is p.KEYWORD_ONLY]
 
     def run(**values: Any) -> None:
-        from classpull.io.dataset import Request
-        from classpull.workflows.settings import build_estimator
+        from classpull.workflows.settings import build_estimator, take_request
 
         about = [values.pop(name) for name in ("config", "method", "ray", "seed", "unlabeled_value")]
-        described = {field.name: value for field in fields(Request) if (value := values.pop(field.name)) is not None}
-        command(*build_estimator(*about), Request(**described), **values)
+        estimator, given = build_estimator(*about)
+        command(estimator, given, take_request(values, estimator), **values)
 
-    run.__name__, run.__doc__ = command.__name__, command.__doc__
-    run.__signature__ = inspect.Signature([*shared.values(), *own])  # type: ignore[attr-defined]
-    run.__annotations__ = {p.name: p.annotation for p in [*shared.values(), *own]}
+    return _with_options(run, command, _learning_options)
+
+
+def applying_command(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options that describe a model and new data.
+
+    The command takes (model, the data request, out, ray, overwrite), then its own.
+    """
+
+    def run(**values: Any) -> None:
+        from classpull.workflows.settings import take_request
+
+        command(request=take_request(values), **values)
+
+    return _with_options(run, command, _applying_options)
+
+
+def _with_options(run: Any, command: Callable[..., None], shared: Callable[..., None]) -> Callable[..., None]:
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    parameters = [*inspect.signature(shared).parameters.values(), *own]
+    run.__name__, run.__doc__, run.__signature__ = command.__name__, command.__doc__, inspect.Signature(parameters)
+    run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

@@ -1,17 +1,14 @@
-from classpull.cli import options as o
+from typing import Any
+
+from classpull.cli.options import applying_command, shown
+from classpull.cli.summary import print_account
 
 
-def predict(
-    model: o.Model,
-    data: o.Data,
-    out: o.OutFile,
-    ray: o.Ray = None,
-    keep: o.Keep = None,
-    drop: o.Drop = None,
-    transpose: o.Transposed = None,
-) -> None:
+@applying_command
+def predict(model: str, request: Any, out: str, ray: str | None, overwrite: bool) -> None:
     """Give each row's class, a calibrated probability and its novelty."""
     from classpull.workflows.applying import apply_model
 
-    count = apply_model(model, data, out, keep or [], drop or [], transpose, ray, predict=True)
-    print(f"Wrote {count:,} predictions to {o.shown(out)}")
+    count, read = apply_model(model, request, out, ray, overwrite, predict=True)
+    print_account(read)
+    print(f"Wrote {count:,} predictions to {shown(out)}")

@@ -2,7 +2,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from classpull.cli.options import OutFolder, Ray, Seed, Text, shown
+from classpull.cli.options import OutFolder, Overwrite, Ray, Seed, Text, shown
+from classpull.cli.summary import print_account
 
 
 def reproduce(
@@ -15,9 +16,14 @@ def reproduce(
     seed: Seed = None,
     splits: Annotated[int, Option(min=1, metavar="N", help="For m-ae: splits of each table.")] = 5,
     rivals: Annotated[Text, Option(metavar="FILE", help="For m-ae: the output of benchmarks/rivals.py.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run a paper's experiments."""
     from classpull.workflows.evaluating import reproduce_to_folder
 
-    print(reproduce_to_folder(name, out, data, ray, seed or 0, splits, rivals))
+    datasets, lead = reproduce_to_folder(name, out, data, ray, seed or 0, splits, rivals, overwrite)
+    for title, read in datasets.items():
+        print(f"{'Data':8} {title}")
+        print_account(read)
+    print(lead)
     print(f"Report: {shown(out)}/report.html")

@@ -1,21 +1,20 @@
-"""The closing lines of `fit` and `tune`."""
+"""What the commands print when they end."""
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from classpull.cli.options import shown
 
 
-def print_summary(summary: dict[str, Any], out: str) -> None:
-    from classpull.io.columns import abridged
+def print_account(read: Mapping[str, Any]) -> None:
+    from classpull.data.account import in_words
 
+    _print(in_words(read))
+
+
+def print_summary(summary: dict[str, Any], out: str) -> None:
     seconds = dict(summary["seconds"])
     lines = {
-        "Rows": f"{summary['labelled_rows']:,} in {len(summary['classes']):,} classes, "
-        f"and {summary['unlabelled_rows']:,} unlabelled",
-        "Used": abridged(summary["columns_used"] or []) or f"{summary['n_features']:,} columns",
-        "Carried": ", ".join(f"{name!r} ({reason})" for name, reason in summary["columns_carried"].items()),
-        "Dropped": abridged(summary["columns_dropped"]),
-        "Note": " ".join(summary["notes"]),
         "Search": "trials" in summary
         and f"{summary['trials']} trials; the winner: {summary['best'] or 'the defaults'}",
         "Model": f"{summary['scaling']} scaling, hidden layers {summary['layers']}",
@@ -24,6 +23,11 @@ def print_summary(summary: dict[str, Any], out: str) -> None:
         "Seconds": f"{seconds.pop('total'):.1f}: " + ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()),
         "Saved": f"{shown(out)}/model.safetensors",
     }
-    for name, line in lines.items():
+    print_account(summary)
+    _print(lines.items())
+
+
+def _print(lines: Iterable[tuple[str, Any]]) -> None:
+    for heading, line in lines:
         if line:
-            print(f"{name:8} {line}")
+            print(f"{heading:8} {line}")

@@ -1,22 +1,24 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from classpull.cli import options as o
+from classpull.cli.options import applying_command, shown
+from classpull.cli.summary import print_account
 
 
+@applying_command
 def transform(
-    model: o.Model,
-    data: o.Data,
-    out: o.OutFile,
+    model: str,
+    request: Any,
+    out: str,
+    ray: str | None,
+    overwrite: bool,
+    *,
     novelty: Annotated[bool, Option("--novelty", help="Add each row's novelty as a column.")] = False,
-    ray: o.Ray = None,
-    keep: o.Keep = None,
-    drop: o.Drop = None,
-    transpose: o.Transposed = None,
 ) -> None:
     """Map rows, keeping their order, their columns' names and every other column."""
     from classpull.workflows.applying import apply_model
 
-    count = apply_model(model, data, out, keep or [], drop or [], transpose, ray, novelty=novelty)
-    print(f"Wrote {count:,} rows to {o.shown(out)}")
+    count, read = apply_model(model, request, out, ray, overwrite, novelty=novelty)
+    print_account(read)
+    print(f"Wrote {count:,} rows to {shown(out)}")

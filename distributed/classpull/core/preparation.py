@@ -30,14 +30,11 @@ class Rows:
         return int(self.labels.max()) + 1
 
     def judged(self, seed: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The rows that validation scores, and their groups. Identical rows count as one group."""
+        """The rows that validation scores, and their groups."""
         chosen = even_sample(self.labels, JUDGED_ROWS, seed)
-        if self.groups is not None and len(np.unique(self.groups[chosen])) > 1:
-            keys = self.groups[chosen].tolist()
-        else:
-            keys = [row.tobytes() for row in self.labelled[chosen]]
-        numbers: dict[object, int] = {}
-        groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+        if self.groups is None:
+            return chosen, None
+        numbers, groups = np.unique(self.groups[chosen], return_inverse=True)
         return chosen, groups if 1 < len(numbers) < len(chosen) else None
 
 

@@ -33,6 +33,7 @@ class Lesson:
     label_weights: np.ndarray  # (n,): 0 for rows whose labels are kept back for validation
     extras: np.ndarray  # (m, features): unlabelled, then made-up rows. They are never paired.
     guesses: np.ndarray | None  # (m, classes)
+    n_unlabelled: int
     noise: float
     maps: tuple[int, int] | None  # if the features are edge maps: their grid and channels
 
@@ -62,6 +63,7 @@ def teach(rows: Rows, lens: Lens, plan: Plan) -> Lesson:
         label_weights=weights,
         extras=extras.numpy(),
         guesses=None if guesses is None else guesses.numpy(),
+        n_unlabelled=len(unlabelled),
         noise=_noise(features, plan.seed) if plan.noise is None else plan.noise,
         maps=(grid, features.shape[1] // grid**2) if grid else None,
     )

@@ -24,6 +24,12 @@ def fingerprint(rows: Rows, *settings: object) -> str:
     return digest.hexdigest()[:20]
 
 
+def forget(folder: Location, name: str) -> None:
+    """Remove one run's unfinished work from below `folder`, and leave that of any other."""
+    (folder / FOLDER / name).remove_folder()
+    (folder / FOLDER).remove_if_empty()
+
+
 @dataclass(frozen=True)
 class Checkpoints:
     """Named sets of tensors in one folder. With no folder, nothing is kept."""

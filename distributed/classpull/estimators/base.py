@@ -1,10 +1,12 @@
 """What the two transformers share: fitting through the pipeline, judging rows, saving and loading."""
 
 import os
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -14,24 +16,44 @@ from classpull.config import Settings
 from classpull.core.model import Model
 from classpull.core.numerics import float32_default
 from classpull.core.preparation import Rows
+from classpull.data.account import account
+from classpull.data.labels import Labels, encode_labels, number_labels
+from classpull.data.layout import Layout
+from classpull.data.survey import Survey
 from classpull.engines import execute
-from classpull.engines.checkpoints import FOLDER
+from classpull.engines.checkpoints import forget
 from classpull.errors import InputError
-from classpull.estimators.inputs import as_rows, dense
+from classpull.estimators.inputs import dense, read, read_for_fit
+from classpull.estimators.outputs import CONTAINERS, named
 from classpull.io.location import Location
 from classpull.io.model_file import read_model, write_model
-from classpull.labels import Labels, encode_labels
 from classpull.planning import Shape, make_plan
 from classpull.progress import display
 from classpull.rows import split_rows
 
 ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
 """Settings that say where a fit ran. A saved model leaves them behind."""
-KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed", "image_shape")
+KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed", "image_shape", "class_counts")
 GPU_ROWS = 4096
 
 
-class Transformer(TransformerMixin, BaseEstimator):
+@dataclass(frozen=True)
+class Prepared:
+    """A fit's arguments, checked and as arrays."""
+
+    X: np.ndarray
+    labels: Labels
+    unlabelled: np.ndarray | None
+    groups: Any
+    account: dict[str, Any]
+
+    def rows(self) -> Rows:
+        return split_rows(self.X, self.labels, self.unlabelled, self.groups)
+
+
+class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """It builds its own output frames, since their columns depend on the call and need not all be numbers."""
+
     settings_type: ClassVar[type[Settings]]
     __metadata_request__fit: ClassVar = {"X_unlabeled": True, "groups": True}
 
@@ -40,46 +62,73 @@ class Transformer(TransformerMixin, BaseEstimator):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, groups: Any = None) -> Self:
-        """Fit to rows X (n, d) with labels y (n,) of any type.
+        """Fit to rows X (n, d), an array or a frame, with labels y (n,) of any type.
 
         A row whose label is None, NaN or "" is unlabelled, as are all of `X_unlabeled` (u, d).
         Validation inside the fit keeps the rows of each of `groups` (n,) on one side.
         """
-        rows, labels = self.prepare(X, y, X_unlabeled, groups)
-        self.fit_source(pipeline.Source(rows.labels, rows), labels.classes, len(rows.unlabelled))
-        self.clear_checkpoints()
+        self.fit_prepared(self.prepare(X, y, X_unlabeled, groups)).clear_checkpoints()
         return self
 
-    def clear_checkpoints(self) -> None:
-        if self.checkpoints:
-            (Location.of(self.checkpoints) / FOLDER).remove_folder()
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
+        return self.fit(X, y, **fit_params).transform(X)
 
-    def prepare(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> tuple[Rows, Labels]:
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Have `transform` return a "pandas" or "polars" frame, or its "default"."""
+        if transform not in (None, *CONTAINERS):
+            raise InputError(f"The output config must be in {list(CONTAINERS)}, got {transform!r}.")
+        if transform is not None:
+            self._sklearn_output_config = {"transform": transform}  # the name that `clone` copies
+        return self
+
+    def _container(self) -> str:
+        return getattr(self, "_sklearn_output_config", {}).get("transform") or get_config()["transform_output"]
+
+    def clear_checkpoints(self) -> None:
+        """Remove this fit's own unfinished work, once its model is safe."""
+        if self.checkpoints and (name := self.summary_.get("checkpoint")):
+            forget(Location.of(self.checkpoints), name)
+
+    def prepare(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Prepared:
         """Check the settings and the data as `fit` does, and remember the columns."""
         settings = self.settings()
         if y is None and self.__sklearn_tags__().target_tags.required:
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None: no labels.")
-        self.__dict__.pop("model_", None)  # a refit that fails must not leave the old model under new columns
-        X = dense(as_rows(self, X, reset=True))
-        if len(X) < 2:
+        codes = None if y is None else number_labels(y, settings.unlabeled_value).codes
+        from_files = isinstance(X, Survey)  # then the unlabelled rows are features already
+        found, names = read_for_fit(X, codes, settings.column_roles, grouped=groups is not None)
+        self.remember_columns(found, names)
+        if len(X := dense(found.X)) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")
         labels = Labels.absent(len(X)) if y is None else encode_labels(y, settings.unlabeled_value)
-        none = X_unlabeled is None or np.shape(X_unlabeled)[:1] == (0,)
-        return split_rows(X, labels, None if none else dense(as_rows(self, X_unlabeled)), groups), labels
+        if len(labels.codes) != len(X):
+            raise InputError(f"y has {len(labels.codes)} labels, but X has {len(X)} rows.")
+        unlabelled = None
+        if X_unlabeled is not None and np.shape(X_unlabeled)[:1] != (0,):
+            unlabelled = X_unlabeled if from_files else dense(read(self, X_unlabeled))
+        return Prepared(
+            X, labels, unlabelled, groups, account(found, labels, 0 if unlabelled is None else len(unlabelled))
+        )
 
-    def fit_source(self, source: pipeline.Source, classes: np.ndarray, n_unlabelled: int) -> Self:
+    def remember_columns(self, found: Survey, names: list[str] | None) -> None:
+        for stale in ("model_", "feature_names_in_"):  # a refit that fails must not leave the old model under them
+            self.__dict__.pop(stale, None)
+        self.layout_, self.n_features_in_ = found.layout, found.n_features if names is None else len(names)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+
+    def fit_prepared(self, prepared: Prepared) -> Self:
+        rows = prepared.rows()
+        return self.fit_source(pipeline.Source(rows.labels, rows), prepared.labels.classes, prepared.account)
+
+    def fit_source(self, source: pipeline.Source, classes: np.ndarray, read: dict[str, Any]) -> Self:
         """Fit to rows that are already checked, and that a worker may still have to read."""
         settings = self.settings()
-        plan = make_plan(settings, Shape(len(source.labels), n_unlabelled, self.n_features_in_, len(classes)))
+        plan = make_plan(settings, Shape(len(source.labels), read["unlabelled_rows"], read["n_features"], len(classes)))
         folder = settings.checkpoints and Location.of(settings.checkpoints)
         with display(settings.verbose) as progress, float32_default(), torch.inference_mode(False):
             model, summary = execute(lambda on: pipeline.fit(on, source, plan, folder), settings.ray, progress)
-        counts = {"labelled_rows": len(source.labels), "unlabelled_rows": n_unlabelled}
-        return self.adopt(model, classes, summary | counts)
-
-    def adopt(self, model: Model, classes: np.ndarray, summary: dict[str, Any]) -> Self:
-        self.model_, self.classes_, self.summary_ = model, classes, summary
-        self.table_: dict[str, Any] | None = None
+        self.model_, self.classes_, self.summary_ = model, classes, read | summary
         return self
 
     def settings(self) -> Any:
@@ -88,6 +137,13 @@ class Transformer(TransformerMixin, BaseEstimator):
         if isinstance(values["random_state"], np.random.RandomState):
             values["random_state"] = check_random_state(values["random_state"]).randint(2**31)
         return self.settings_type.checked(values)
+
+    def mapped(self, X: Any) -> np.ndarray:
+        """What `transform` gives, as numbers only: without carried columns, and with a column for each level."""
+        return self._apply(self.mapped_by, X)
+
+    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
+        raise NotImplementedError
 
     def encode(self, X: Any) -> np.ndarray:
         """The rows' latents (n, latent_size), standardised on the training rows and not mapped."""
@@ -106,9 +162,12 @@ class Transformer(TransformerMixin, BaseEstimator):
 
     def _apply(self, method: Any, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        rows = as_rows(self, X)
+        rows = read(self, X)
         on_gpu = rows.shape[0] >= GPU_ROWS and self.device != "cpu" and torch.cuda.is_available()
         return method(self.model_.to(torch.device("cuda")) if on_gpu else self.model_, rows)
+
+    def _latents_out(self, latents: np.ndarray, X: Any) -> Any:
+        return named(latents, self._latent_names(), X, self._container())
 
     def _latent_names(self) -> np.ndarray:
         return np.array([f"latent{i}" for i in range(self.model_.latent_size)], object)
@@ -126,7 +185,7 @@ class Transformer(TransformerMixin, BaseEstimator):
             "classes": self.classes_.tolist() if plain else [_plain(name) for name in self.classes_],
             "classes_dtype": self.classes_.dtype.str,
             "summary": {key: self.summary_[key] for key in KEPT_SUMMARY if key in self.summary_},
-            "table": self.table_,
+            "table": self.layout_ and asdict(self.layout_),
         }
         write_model(Location.of(path), self.model_.weights, description)
 
@@ -159,11 +218,15 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
     try:
         kind = kinds[saved["estimator"]]
         estimator = kind(**kind.settings_type.checked(saved["parameters"]).model_dump())
-        estimator.adopt(Model(weights), np.array(saved["classes"], saved["classes_dtype"]), saved["summary"])
-        estimator.n_features_in_, estimator.table_ = saved["n_columns"], saved["table"]
-        estimator.transform(np.zeros((1, len(weights["scaler.mean"]))))  # finds missing or misshapen tensors
+        estimator.model_, estimator.summary_ = Model(weights), saved["summary"]
+        estimator.classes_ = np.array(saved["classes"], saved["classes_dtype"])
+        estimator.mapped_by(
+            estimator.model_, np.zeros((1, len(weights["scaler.mean"])))
+        )  # finds missing or misshapen tensors
+        estimator.n_features_in_, estimator.layout_ = saved["n_columns"], None
         if saved["columns"] is not None:
-            estimator.feature_names_in_ = np.array(saved["columns"], object)
+            estimator.feature_names_in_ = np.array([name.strip() for name in saved["columns"]], object)
+            estimator.layout_ = Layout(**saved["table"] or {"numeric": estimator.feature_names_in_.tolist()})
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The model at {path} is damaged: {error!r}") from None
     return estimator

@@ -9,9 +9,11 @@ from classpull.config import CentroidSettings, RayConfig
 from classpull.core.model import Model
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
+from classpull.estimators.inputs import fitted_frame
+from classpull.estimators.outputs import in_own_columns, named
 
 
-class CentroidTransformer(Transformer):
+class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Pulls each row toward the centre of its class, and returns it in the input's columns and units.
 
     A row is encoded, mapped by one small regressor a latent feature, and decoded. Settings left at "auto"
@@ -48,6 +50,8 @@ class CentroidTransformer(Transformer):
         How much the labels shape the encoder: 1 unless a preset is used, and 0 for not at all.
     scaling : str, default="auto"
         "standard", "relevance", "selective", "shared", "relevance-root" or "shared-root". "auto" validates each.
+    column_roles : dict, default=None
+        For a frame's columns whose role would be guessed wrongly: "keep", "drop", "use" or "categorical".
     unlabeled_value : default="auto"
         A label that marks unlabelled rows, such as -1. None says that -1 is a class.
     device : "auto", "cpu" or "cuda", default="auto"
@@ -100,6 +104,7 @@ class CentroidTransformer(Transformer):
         noise: float | str = "auto",
         label_weight: float | str = "auto",
         scaling: str = "auto",
+        column_roles: dict[Any, str] | None = None,
         unlabeled_value: Any = "auto",
         device: str = "auto",
         precision: str = "auto",
@@ -114,12 +119,27 @@ class CentroidTransformer(Transformer):
     def n_pairs_(self) -> int:
         return self.summary_["n_pairs"]
 
-    def transform(self, X: Any, output: str | None = None) -> np.ndarray:
-        """Map rows (n, d), each on its own. `output` overrides the parameter of that name."""
+    def transform(self, X: Any, output: str | None = None) -> Any:
+        """Map rows (n, d), each on its own. `output` overrides the parameter of that name.
+
+        A frame with text or dates comes back as a frame, in which only the numeric features have changed.
+        """
         output = output or self.output
         if output not in ("input", "latent"):
             raise InputError(f"output={output!r} should be 'input' or 'latent'.")
-        return self._apply(Model.transform if output == "input" else Model.mapped_latents, X)
+        if output == "latent":
+            return self._latents_out(self._apply(Model.mapped_latents, X), X)
+        mapped, container = self._apply(Model.transform, X), self._container()
+        if self.layout_ and (frame := fitted_frame(self, X)) is not None:
+            return in_own_columns(mapped, frame, self.layout_, container)
+        if container == "default":
+            return mapped
+        return named(
+            mapped, self.layout_.features if self.layout_ else [f"x{i}" for i in range(mapped.shape[1])], X, container
+        )
+
+    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
+        return model.transform(rows) if self.output == "input" else model.mapped_latents(rows)
 
     def unmapped(self, X: Any) -> np.ndarray:
         """The rows as they are, in the space of `transform`'s output, and with missing cells filled."""
@@ -127,4 +147,5 @@ class CentroidTransformer(Transformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         names = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        names = names[~np.isin(names, self.layout_.dropped)] if self.layout_ and self.layout_.dropped else names
         return names if self.output == "input" else self._latent_names()

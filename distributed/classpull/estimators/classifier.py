@@ -1,19 +1,22 @@
 """The first paper's classification setting around any scikit-learn classifier."""
 
+import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import DataConversionWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
+from classpull.data.frames import as_vector
+from classpull.data.labels import encode_labels, is_missing, number_labels
 from classpull.estimators.centroid import CentroidTransformer
-from classpull.labels import as_vector, encode_labels, is_missing
 
 
 def _classifier_has(method: str) -> Any:
@@ -46,9 +49,19 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         self.estimator = estimator
         self.transformer = transformer
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """With the default transformer's parameters too, so that a search can set them."""
+        defaults = CentroidTransformer().get_params() if deep and self.transformer is None else {}
+        return super().get_params(deep) | {f"transformer__{name}": value for name, value in defaults.items()}
+
+    def set_params(self, **params: Any) -> Self:
+        if params.get("transformer", self.transformer) is None and any("transformer__" in name for name in params):
+            params["transformer"] = CentroidTransformer()
+        return super().set_params(**params)
+
     def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
-        if getattr(y, "ndim", 1) == 2:
-            y = column_or_1d(y, warn=True)
+        if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
+            warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2)
         transformer = CentroidTransformer() if self.transformer is None else clone(self.transformer)
         self.transformer_ = transformer.fit(X, y, X_unlabeled=X_unlabeled, groups=groups)
         labels = encode_labels(y, transformer.unlabeled_value)
@@ -85,7 +98,9 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         found, y = self.predict(X), as_vector(y)
         known = ~is_missing(y, self.transformer_.unlabeled_value)
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
-        right = found[known] == y[known]
+        # Numbered together, so that a label is its class however it is spelled.
+        codes = number_labels(np.concatenate([found[known].astype(object), y[known].astype(object)]), None).codes
+        right = np.equal(*np.split(codes, 2))
         return accuracy_score(np.ones_like(right), right, sample_weight=weights)
 
     def _ask(self, method: str, X: Any) -> np.ndarray:
@@ -93,7 +108,7 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         return getattr(self.estimator_, method)(self._mapped(X))
 
     def _mapped(self, X: Any) -> np.ndarray:
-        return np.asarray(self.transformer_.transform(X))
+        return self.transformer_.mapped(X)
 
     def _estimator(self) -> Any:
         if self.estimator is None:

@@ -8,11 +8,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from classpull.config import MahalanobisSettings, RayConfig
+from classpull.core.model import Model
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
 
 
-class MahalanobisAutoencoder(Transformer):
+class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """An autoencoder whose loss adds a K-L divergence and a distance under a learned metric A = M M^T.
 
     Its output is the code. By default the labels shape it too, so that classes are linearly separable.
@@ -74,6 +75,7 @@ class MahalanobisAutoencoder(Transformer):
         weight_decay: float | str = "auto",
         noise: float | str = "auto",
         scaling: str = "auto",
+        column_roles: dict[Any, str] | None = None,
         unlabeled_value: Any = "auto",
         device: str = "auto",
         precision: str = "auto",
@@ -94,9 +96,12 @@ class MahalanobisAutoencoder(Transformer):
             raise AttributeError("There is no metric_factor_, because the model was fitted with metric_weight=0.")
         return self.model_.weights["metric.factor"].numpy().copy()
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: Any) -> Any:
         """Rows (n, d) -> their codes (n, n_components), standardised on the training rows."""
-        return self.encode(X)
+        return self._latents_out(self.encode(X), X)
+
+    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
+        return model.encode(rows)
 
     def unmapped(self, X: Any) -> np.ndarray:
         """The code again: this method has no mapping step."""

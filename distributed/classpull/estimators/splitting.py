@@ -7,14 +7,19 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
 from classpull.core.kernels import folds_of
+from classpull.data.copies import linked
+from classpull.data.labels import encode_groups, encode_labels
 from classpull.errors import InputError
-from classpull.labels import encode_groups, encode_labels
+from classpull.estimators.inputs import read_for_fit
+
+Split = tuple[np.ndarray, np.ndarray]
 
 
 class LabelledKFold(BaseCrossValidator):
     """Stratified folds of the labelled rows. Unlabelled rows are in every training fold and no test fold.
 
-    With `groups`, a group stays whole, so a test group's unlabelled rows are left out of that training fold.
+    Copies of a row, near copies and the rows of one of `groups` stay together, so a test group's unlabelled rows
+    are left out of that training fold.
     """
 
     __metadata_request__split: ClassVar = {"groups": True}
@@ -27,13 +32,23 @@ class LabelledKFold(BaseCrossValidator):
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        labels = encode_labels(y, self.unlabeled_value)
-        known = np.flatnonzero(labels.known)
-        groups = np.arange(len(labels.codes)) if groups is None else encode_groups(groups, len(labels.codes))
-        if (count := len(np.unique(groups[known]))) < self.n_splits:
-            raise InputError(f"{self.n_splits} folds need as many labelled rows or groups, but there are {count}.")
-        folds = folds_of(labels.codes[known], groups[known], self.n_splits, self.random_state).numpy()
-        for fold in range(self.n_splits):
-            test = known[folds == fold]
-            yield np.flatnonzero(~np.isin(groups, groups[test])), test
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
+        codes = encode_labels(y, self.unlabeled_value).codes
+        groups = np.arange(len(codes)) if groups is None else encode_groups(groups, len(codes))
+        try:
+            rows = read_for_fit(X)[0].X
+        except InputError:  # such as documents, which an earlier step of a pipeline turns into rows
+            return labelled_splits(codes, groups, self.n_splits, self.random_state)
+        if rows.shape[0] != len(codes):
+            raise InputError(f"y has {len(codes)} labels, but X has {rows.shape[0]} rows.")
+        return labelled_splits(codes, linked(rows, codes, groups), self.n_splits, self.random_state)
+
+
+def labelled_splits(codes: np.ndarray, groups: np.ndarray, count: int, seed: int) -> Iterator[Split]:
+    known = np.flatnonzero(codes >= 0)
+    if (found := len(np.unique(groups[known]))) < count:
+        raise InputError(f"{count} folds need as many distinct labelled rows or groups, but there are {found}.")
+    folds = folds_of(codes[known], groups[known], count, seed).numpy()
+    for fold in range(count):
+        test = known[folds == fold]
+        yield np.flatnonzero(~np.isin(groups, groups[test])), test

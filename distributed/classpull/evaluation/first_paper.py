@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
+from classpull.data.labels import encode_labels
 from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
@@ -18,7 +19,6 @@ from classpull.evaluation.report import Section, percent, write_page
 from classpull.evaluation.split import classifier_scale
 from classpull.io.dataset import Dataset
 from classpull.io.location import Location
-from classpull.labels import encode_labels
 
 SHARES = {"mnist": 0.01, "fashion-mnist": 0.01, "usps": 0.1, "mstar": 1.0, "wdbc": 0.7}
 WDBC_SPLITS = 20

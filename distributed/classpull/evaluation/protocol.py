@@ -5,27 +5,30 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone
 
 from classpull.config import RayConfig
+from classpull.data.copies import linked
+from classpull.data.frames import as_vector
+from classpull.data.labels import encode_groups, encode_labels
 from classpull.engines import execute
 from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
-from classpull.estimators.inputs import as_rows, dense
-from classpull.estimators.splitting import LabelledKFold
+from classpull.estimators.inputs import dense, read
+from classpull.estimators.splitting import Split, labelled_splits
 from classpull.evaluation.clustering import METRICS, STARTS
+from classpull.evaluation.preprocessing import Preprocessing, take_apart
 from classpull.evaluation.split import Data, Outcome, score_split
 from classpull.evaluation.verdict import AFTER, Verdict, balanced, estimate, hits, judge
 from classpull.io.location import Location
-from classpull.labels import as_vector, encode_groups, encode_labels
 from classpull.planning import Shape, make_plan
 from classpull.progress import display
 
 FOLDS = 5
 AMPLE_CLASS = 5000
 """With this many rows in every class, one fold tests enough of each, and more would only cost time."""
-Split = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -58,60 +61,82 @@ def evaluate(
 ) -> Evaluation:
     """Fit `transformer` (default: `CentroidTransformer`) inside each split, and compare before with after.
 
+    It may be a `Pipeline`, whose earlier steps are then fitted inside each split too, for every classifier.
     With `X_test` and `y_test` there is that one split. Otherwise there are five stratified folds, by
     `groups` if given, repeated `repeats` times: twice up to 2,000 labelled rows, else once. Without
     groups or repeats, data with 5,000 rows in every class is tested on the first fold alone. `image_shape`
     says that rows are images, for the default transformer and the pictures. With `ray`, splits run in parallel.
     """
-    checker = CentroidTransformer(image_shape=image_shape) if transformer is None else clone(transformer)
-    transformer, settings = clone(checker), checker.settings()
-    rows, labels = checker.prepare(X, y, X_unlabeled, groups)
-    make_plan(settings, Shape(len(rows.labels), 0, rows.labelled.shape[1], len(labels.classes)))
-    del rows
-    table = dense(as_rows(checker, X))
-    group_codes = None if groups is None else encode_groups(groups, len(table))
     if (X_test is None) != (y_test is None):
         raise InputError("Give both X_test and y_test, or neither.")
-    if X_test is None:
-        splits = _folds(table, labels.codes, group_codes, repeats, settings.random_state or 0)
-    else:
-        n, table = len(table), np.concatenate([table, dense(as_rows(checker, X_test))])
-        labels = encode_labels(
-            np.concatenate([as_vector(part).astype(object) for part in (y, y_test)]), settings.unlabeled_value
-        )
+    steps, transformer = take_apart(
+        CentroidTransformer(image_shape=image_shape) if transformer is None else transformer
+    )
+    checker, settings, preprocessing = clone(transformer), transformer.settings(), None
+    if steps is not None:
+        # Fitted to all rows here only to check the input and to find copies. No score comes from this.
+        codes = encode_labels(y, settings.unlabeled_value).codes
+        preprocessing = Preprocessing(steps, checker, X, codes, X_test, X_unlabeled)
+        X, X_test, X_unlabeled = preprocessing.parts(np.arange(len(codes)))
+    prepared = checker.prepare(X, y, X_unlabeled)
+    table, labels, about = prepared.X, prepared.labels, prepared.account
+    make_plan(settings, Shape(about["labelled_rows"], 0, table.shape[1], len(labels.classes)))
+    n = len(table)
+    own_groups = np.arange(n) if groups is None else encode_groups(groups, n)
+    if X_test is not None:
+        table = np.concatenate([table, dense(read(checker, X_test))])
+        both = np.concatenate([as_vector(part).astype(object) for part in (y, y_test)])
+        labels = encode_labels(both, settings.unlabeled_value)
         if len(labels.codes) != len(table) or not labels.known[n:].any():
             raise InputError(f"y_test should label the {len(table) - n} rows of X_test.")
-        splits = [(np.arange(n), n + np.flatnonzero(labels.known[n:]))]
-        if group_codes is not None:
-            group_codes = np.concatenate([group_codes, group_codes.max() + 1 + np.arange(len(table) - n)])
-    unlabelled = None if X_unlabeled is None else dense(as_rows(checker, X_unlabeled))
-    data = Data(table, labels.codes, group_codes, unlabelled, image_shape or getattr(transformer, "image_shape", None))
+        own_groups = np.concatenate([own_groups, own_groups.max() + 1 + np.arange(len(table) - n)])
+    together = linked(table, labels.codes, own_groups)
+    notes = [note for note in about["notes"] if groups is None or "--group" not in note]
+    if X_test is None:
+        splits = _folds(labels.codes, together, groups is None, repeats, settings.random_state or 0)
+        if joined := len(np.unique(own_groups)) - len(np.unique(together)):
+            notes.append(f"{joined:,} rows are copies or near copies of others, and stayed with them in every split.")
+    else:
+        splits = [_own_split(labels.known, together, n, notes)]
+    image_shape = image_shape or getattr(transformer, "image_shape", None)
+    data = Data(table, labels.codes, together, prepared.unlabelled, image_shape, preprocessing)
 
-    with display(verbose) as progress:
+    with display(verbose) as progress, config_context(transform_output="default"):
         outcomes = execute(lambda engine: _run(engine, data, transformer, splits), ray or settings.ray, progress)
-    verdict = judge(data, outcomes)
+    verdict, first = judge(data, outcomes), outcomes[0]
+    if first.plain_rows < labels.known[splits[0][0]].sum():
+        notes.append(f"The plain classifiers trained on a sample of {first.plain_rows:,} rows of each split.")
     drawn = f"{len(splits)} stratified split{'s' * (len(splits) > 1)}"
     protocol = drawn if X_test is None else "the data's own test split"
-    about = {
+    about |= {
         "verdict": asdict(verdict),
         "protocol": protocol + (", by group" if groups is not None and X_test is None else ""),
         "rows": {"train": len(splits[0][0]), "test": len(splits[0][1]), "columns": table.shape[1]},
         "classes": [str(name) for name in labels.classes],
+        "unlabelled_rows_used": about["unlabelled_rows"] - first.details["unlabelled_left_out"],
+        "notes": notes,
     }
-    first = outcomes[0]
     details = first.details | {"right": first.predictions[AFTER] == data.codes[first.test]}
     return Evaluation(verdict, about | _metrics(data, outcomes, len(labels.classes)), details)
 
 
-def _folds(X: np.ndarray, codes: np.ndarray, groups: np.ndarray | None, repeats: int | None, seed: int) -> list[Split]:
-    ample = groups is None and repeats is None and np.bincount(codes[codes >= 0]).min() >= AMPLE_CLASS
-    if groups is None:  # a copy of a test row must not be trained on
-        copies = np.unique([hash(row.tobytes()) for row in X], return_index=True, return_inverse=True)
-        groups = copies[1][copies[2]] if 2 * len(copies[0]) >= min(len(X), 200) else None
+def _folds(codes: np.ndarray, groups: np.ndarray, one_may_do: bool, repeats: int | None, seed: int) -> list[Split]:
+    ample = one_may_do and repeats is None and np.bincount(codes[codes >= 0]).min() >= AMPLE_CLASS
     repeats = repeats or (2 if (codes >= 0).sum() <= 2000 else 1)
-    splitters = [LabelledKFold(FOLDS, unlabeled_value=-1, random_state=seed + i) for i in range(repeats)]
-    splits = (split for splitter in splitters for split in splitter.split(X, codes, groups))
+    splits = (split for i in range(repeats) for split in labelled_splits(codes, groups, FOLDS, seed + i))
     return [next(splits)] if ample else list(splits)
+
+
+def _own_split(known: np.ndarray, together: np.ndarray, n_train: int, notes: list[str]) -> Split:
+    """The given split, without the test rows that repeat a training row."""
+    test = n_train + np.flatnonzero(known[n_train:])
+    seen = np.isin(together[test], together[:n_train])
+    if seen.all():
+        raise InputError("Every test row is a copy or a near copy of a training row, so none is held out.")
+    notes.append(f"{len(test):,} rows of the data's own test split have labels.")
+    if seen.any():
+        notes.append(f"{seen.sum():,} of them were set aside, as copies or near copies of training rows.")
+    return np.arange(n_train), test[~seen]
 
 
 def _run(engine: Engine, data: Data, transformer: Any, splits: list[Split]) -> list[Outcome]:

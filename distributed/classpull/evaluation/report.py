@@ -11,11 +11,14 @@ import numpy as np
 
 from classpull import figures
 from classpull.core.numerics import even_sample
+from classpull.data.account import in_words
 from classpull.evaluation.classifiers import KERNEL_ROWS, NCA_ROWS, TUNING_CLASSES
 from classpull.evaluation.clustering import METRICS
 from classpull.evaluation.split import PLAIN_ROWS
 from classpull.evaluation.verdict import AFTER, BEFORE
 from classpull.io.location import Location
+
+REPORT_FILES = ("report.html", "metrics.json")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Section:
     picture: bytes | None = None
     header: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
+    facts: Sequence[tuple[str, str]] = ()
 
 
 def cell(value: Any) -> str:
@@ -49,6 +53,7 @@ def write_evaluation(folder: Location, title: str, metrics: dict[str, Any], deta
     classes, scores, auc = metrics["classes"], metrics["classifiers"], metrics["unknown_class_auc"]
     points = {side: figures.embed(rows) for side, rows in details["rows"].items()}
     sections = [
+        Section("What was read", facts=in_words(metrics, most=200)),
         Section(
             "Before and after",
             "t-SNE of held-out rows from the first split, coloured by their true class. The map pulls every row "

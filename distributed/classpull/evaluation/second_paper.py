@@ -15,13 +15,13 @@ from sklearn.preprocessing import StandardScaler
 
 from classpull import figures
 from classpull.config import DEPTHS
+from classpull.data.labels import encode_labels
 from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.mahalanobis import MahalanobisAutoencoder
 from classpull.evaluation.report import Section, percent, write_page
 from classpull.io.arrays import read_named, read_npz
 from classpull.io.location import Location
-from classpull.labels import encode_labels
 
 Table = tuple[np.ndarray, np.ndarray]
 DEFAULT, BASELINE = "metric and labels (default)", "neither (AE-BK)"
@@ -42,7 +42,8 @@ def read_tables(folder: str | None) -> dict[str, Table]:
         where = Location.of(folder)
         if not where.is_folder():
             raise InputError(f"--data should be a folder of NPZ files, and {where} is not a folder.")
-        found |= {name.removesuffix(".npz"): read_npz(where / name) for name in where.files() if name.endswith(".npz")}
+        names = [name for name in where.files() if name.endswith(".npz") and "/" not in name]
+        found |= {name.removesuffix(".npz"): read_npz(where / name) for name in names}
     return {name: (data.X, encode_labels(data.y).codes) for name, data in found.items() if data.test is None}
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from classpull.core.preparation import Rows, choose_lens
 from classpull.core.scaling import ColumnStats, plain_scaler
 from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
 from classpull.evaluation.clustering import STARTS, cluster
+from classpull.evaluation.preprocessing import Preprocessing
 from classpull.planning import Shape, make_plan
 
 MAPPED_ROWS, PLAIN_ROWS, PLAIN_CELLS = 4000, 30_000, 8_000_000
@@ -27,14 +28,16 @@ HIDDEN_CLASSES = 5
 class Data:
     X: np.ndarray
     codes: np.ndarray  # -1 where a row is unlabelled
-    groups: np.ndarray | None
+    groups: np.ndarray
     unlabelled: np.ndarray | None
     image_shape: tuple[int, ...] | None
+    preprocessing: Preprocessing | None = None
 
 
 @dataclass
 class Outcome:
     test: np.ndarray
+    plain_rows: int = 0
     predictions: dict[str, np.ndarray] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
     clustering: dict[str, dict[str, dict]] = field(default_factory=dict)
@@ -51,15 +54,20 @@ def classifier_scale(train: np.ndarray, pixels: bool) -> Callable[[np.ndarray], 
 
 def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, detailed: bool) -> Outcome:
     outcome, began = Outcome(test), time.perf_counter()
-    groups = None if data.groups is None else data.groups[train]
-    fitted = clone(transformer).set_params(unlabeled_value=-1, ray=None, checkpoints=None, verbose=False)
+    if data.preprocessing:
+        X, unlabelled = data.preprocessing(train)
+        data = replace(data, X=X, unlabelled=unlabelled)
+    groups = data.groups[train]
+    fitted = clone(transformer).set_params(
+        unlabeled_value=-1, column_roles=None, ray=None, checkpoints=None, verbose=False
+    )
     fitted.set_output(transform="default").fit(data.X[train], data.codes[train], data.unlabelled, groups)
     outcome.seconds["transform"] = time.perf_counter() - began
 
     train = train[data.codes[train] >= 0]
     train = train[_some(data.codes[train], int(np.clip(PLAIN_CELLS // data.X.shape[1], MAPPED_ROWS, PLAIN_ROWS)))]
     X, y, X_test, y_test = data.X[train], data.codes[train], data.X[test], data.codes[test]
-    few = _some(y, MAPPED_ROWS)
+    outcome.plain_rows, few = len(y), _some(y, MAPPED_ROWS)
     scale = classifier_scale(X, data.image_shape is not None)
     before, before_test, mapped_test = scale(X), scale(X_test), fitted.transform(X_test)
     same_space = getattr(fitted, "output", None) == "input"
@@ -86,6 +94,7 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
             "rows": {side: rows[shown] for side, rows in sides.items()},
             "images": data.image_shape if same_space else None,
             "loss_curves": fitted.summary_["loss_curves"],
+            "unlabelled_left_out": fitted.summary_["unlabelled_rows"] - fitted.summary_["unlabelled_rows_used"],
             "novelty": fitted.novelty(X_test),
             "unknown_class_auc": _unknown_class_auc(fitted, X[few], y[few], X_test, y_test),
         }

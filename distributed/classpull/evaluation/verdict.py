@@ -10,6 +10,8 @@ from classpull.evaluation.classifiers import NETWORK, PEERS, SVM
 from classpull.evaluation.split import Data, Outcome
 
 BEFORE, AFTER = f"{SVM}, before", f"{SVM}, after"
+WORTH_HAVING = 0.02
+"""A smaller difference in accuracy is not worth more labels to establish."""
 
 
 class Estimate(NamedTuple):
@@ -43,7 +45,7 @@ def estimate(by_split: list[np.ndarray], data: Data, outcomes: list[Outcome]) ->
         variance = np.var([values.mean() for values in by_split], ddof=1) * (1 / count + overlap)
     else:
         values, test = by_split[0], outcomes[0].test
-        units = np.unique(test if data.groups is None else data.groups[test], return_inverse=True)[1]
+        units = np.unique(data.groups[test], return_inverse=True)[1]
         count = max(2, units.max() + 1)
         variance = np.square(np.bincount(units, values - mean)).sum() / len(values) ** 2 * count / (count - 1)
     margin = float(stats.t.ppf(0.975, count - 1) * np.sqrt(variance))
@@ -80,6 +82,14 @@ def judge(data: Data, outcomes: list[Outcome]) -> Verdict:
     )
     if lead.high < 0 and _beats_guessing(rival, data, outcomes):
         return Verdict("a plain classifier does better", text)
+    if gain.low <= 0 and gain.high > WORTH_HAVING and (margin := gain.high - gain.mean) > WORTH_HAVING:
+        # The interval narrows with the root of the labels, until it is no wider than the difference.
+        labels = int((data.codes >= 0).sum())
+        needed = float(f"{(margin / max(abs(gain.mean), WORTH_HAVING)) ** 2 * labels:.1g}")
+        text += (
+            f" With {labels:,} labels the interval is too wide to tell whether the transform helps. Roughly "
+            f"{max(needed, 2 * labels):,.0f} labels would settle it."
+        )
     if not _beats_guessing(AFTER, data, outcomes):
         return Verdict("no gain", f"{text} Class by class, the result is not clearly better than guessing.")
     return Verdict("gain" if gain.low > 0 else "no gain", text)

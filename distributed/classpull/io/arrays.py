@@ -1,14 +1,17 @@
 """The formats that hold their own labels: NPZ, IDX, and the named datasets."""
 
 import math
+import re
+import zlib
 from zipfile import BadZipFile
 
 import numpy as np
 
 from classpull import limits
+from classpull.data.frames import float_type
+from classpull.data.layout import Layout
+from classpull.data.names import abridged
 from classpull.errors import InputError
-from classpull.io.cells import float_type
-from classpull.io.columns import Layout, abridged
 from classpull.io.dataset import Dataset
 from classpull.io.location import Location
 
@@ -29,19 +32,32 @@ def read_npz(where: Location) -> Dataset:
         with where.open() as stream, np.load(stream) as archive:
             size = sum(entry.file_size for entry in archive.zip.infolist())
             limits.check("bytes in the archive", size, 8 * limits.FIT_CELLS)
-            parts = {
-                end: (archive[f"X{end}"], archive.get(f"y{end}"))
-                for end in ("", "_train", "_test")
-                if f"X{end}" in archive
-            }
             names = archive.files
+            keys = _npz_keys(where, names)
+            arrays = {key: archive[name] for key, name in keys.items()}
     except InputError:
         raise
-    except (BadZipFile, ValueError, EOFError, TypeError, OSError) as error:
+    except (BadZipFile, zlib.error, ValueError, EOFError, TypeError, OSError) as error:
         raise InputError(f"{where} is not an NPZ file of plain arrays: {error}") from None
-    if not parts:
+    train, test = ((arrays["x", p], arrays.get(("y", p))) if ("x", p) in arrays else None for p in ("train", "test"))
+    if not train and not test:
         raise InputError(f"{where} should hold X and y, or X_train and y_train, but it holds {abridged(names)}.")
-    return _joined(where, parts.get("_train", parts.get("")), parts.get("_test"))
+    data = _joined(where, train, test)
+    if others := [name for name in names if name not in keys.values()]:
+        data.notes.append(f"The arrays {abridged(others)} were not read.")
+    return data
+
+
+def _npz_keys(where: Location, names: list[str]) -> dict[tuple[str, str], str]:
+    """("x" or "y", "train" or "test") -> the array's name, which may be in any case and either order."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for name in names:
+        if match := re.fullmatch(r"([xy])[_ -]?(train|test)?|(train|test)[_ -]?([xy])", name.lower()):
+            found.setdefault((match[1] or match[4], match[2] or match[3] or ""), []).append(name)
+    if twice := [alike for alike in found.values() if len(alike) > 1]:
+        raise InputError(f"{where} holds both {twice[0][0]!r} and {twice[0][1]!r}. Keep one of them.")
+    own = "train" if ("x", "train") in found else ""
+    return {(kind, part or "train"): name for (kind, part), (name,) in found.items() if part in (own, "test")}
 
 
 def is_idx(where: Location) -> bool:
@@ -63,7 +79,7 @@ def read_idx(folder: Location) -> Dataset:
 
 def _idx(where: Location) -> np.ndarray:
     try:
-        with where.system.open_input_stream(where.path) as stream:
+        with where.stream() as stream:
             _, _, kind, rank = stream.read(4)
             shape = np.frombuffer(stream.read(4 * rank), ">u4").tolist()
             limits.check("cells", math.prod(shape), limits.FIT_CELLS)

@@ -1,11 +1,12 @@
 """DATA in memory, whatever format it came in."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from classpull.io.columns import Layout
+from classpull.data.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -19,9 +20,13 @@ class Request:
     drop: Sequence[str] = ()
     use: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    transpose: bool = False
+    transpose: bool | None = False
+    """None: as in the model's fit."""
+    decimal: str | None = None
+    values: Mapping[str, float | None] = field(default_factory=dict)
     labels: str | None = None
     unlabeled: str | None = None
+    unlabeled_value: Any = "auto"
 
 
 @dataclass
@@ -33,7 +38,6 @@ class Dataset:
     image_shape: tuple[int, ...] | None = None
     layout: Layout | None = None  # if the columns have names
     ids: dict[str, np.ndarray] = field(default_factory=dict)  # such as an image's file
-    carried: dict[str, str] = field(default_factory=dict)  # a table's other columns, and why
     notes: list[str] = field(default_factory=list)
 
     def training_part(self) -> "Dataset":
@@ -41,6 +45,5 @@ class Dataset:
             return self
         count = int((~self.test).sum())
         rows = ~self.test if self.test[:count].any() else slice(count)
-        y = None if self.y is None else self.y[rows]
         notes = [*self.notes, f"The {self.test.sum():,} rows of the data's own test split were left out."]
-        return Dataset(self.X[rows], y, image_shape=self.image_shape, layout=self.layout, notes=notes)
+        return replace(self, X=self.X[rows], y=None if self.y is None else self.y[rows], test=None, ids={}, notes=notes)

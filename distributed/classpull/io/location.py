@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -73,6 +74,10 @@ class Location:
     def open(self) -> pa.NativeFile:
         return self.system.open_input_file(self.path)
 
+    def stream(self) -> pa.NativeFile:
+        """The content from start to end, unpacked if the name ends in .gz."""
+        return self.system.open_input_stream(self.path)
+
     def read(self) -> bytes:
         with self.open() as stream:
             return stream.read()
@@ -93,6 +98,8 @@ class Location:
             if self.is_local:
                 with Path(draft).open("rb") as written:
                     os.fsync(written.fileno())
+                with suppress(OSError):  # a private file stays private when it is replaced
+                    shutil.copymode(self.path, draft)
             self.system.move(draft, self.path)
         except BaseException:
             with suppress(OSError):
@@ -102,6 +109,13 @@ class Location:
     def remove_folder(self) -> None:
         with suppress(FileNotFoundError):
             self.system.delete_dir(self.path)
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if self.is_local:
+                Path(self.path).rmdir()
+            elif self.is_unused():
+                self.system.delete_dir(self.path)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

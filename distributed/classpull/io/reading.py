@@ -1,74 +1,144 @@
 """DATA, in any of its formats."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from classpull.config import suggest
-from classpull.errors import InputError
-from classpull.io import arrays
-from classpull.io.columns import Finder, Layout
+from classpull.data import cells
+from classpull.data.labels import number_labels
+from classpull.data.layout import Layout
+from classpull.data.names import Finder
+from classpull.data.survey import CATEGORICAL, DROP, GROUP, KEEP, LABEL, USE, survey
+from classpull.errors import InputError, did_you_mean
+from classpull.io import arrays, images
+from classpull.io.assays import ANNOTATION, Assay, match_sheet, open_assay
 from classpull.io.dataset import Dataset, Request
-from classpull.io.images import read_images
 from classpull.io.location import Location
-from classpull.io.survey import survey
 from classpull.io.tables import TableFile, is_table, open_table
 
+Opened = TableFile | Assay | Dataset
 
-def open_data(data: str, transpose: bool = False, image_shape: tuple[int, ...] | None = None) -> TableFile | Dataset:
+
+def open_data(request: Request, like: Layout | None = None, image_shape: tuple[int, ...] | None = None) -> Opened:
     """A table, still unread, or the contents of any other format. Image files are resized to `image_shape`."""
-    if data in arrays.NAMES and not Path(data).exists():
-        return arrays.read_named(data)
-    where = Location.of(data)
+    if request.data in arrays.NAMES and not Path(request.data).exists():
+        return arrays.read_named(request.data)
+    where = Location.of(request.data)
     if not where.exists():
-        raise InputError(f"There is no file, folder or dataset named {data!r}.{suggest(data, arrays.NAMES)}")
+        advice = did_you_mean(request.data, arrays.NAMES)
+        raise InputError(f"There is no file, folder or dataset named {request.data!r}.{advice}")
     if is_table(where):
-        return open_table(where, transpose)
+        return _open_table(where, request, like or Layout())
     if where.suffix == ".npz":
         return arrays.read_npz(where)
     if arrays.is_idx(where):
         return arrays.read_idx(where)
-    if where.is_folder():
-        return read_images(where, image_shape)
-    raise InputError(f"Cannot tell the format of {where}. Use .csv, .tsv, .xlsx, .parquet, .npz or a folder.")
+    if where.is_folder() or where.suffix in images.SUFFIXES:
+        return images.read_images(where, image_shape)
+    raise InputError(f"Cannot tell the format of {where}. Use .csv, .tsv, .xlsx, .parquet, .npz, an image or a folder.")
+
+
+def _open_table(where: Location, request: Request, like: Layout) -> TableFile | Assay:
+    file = open_table(where)
+    notation = replace(file.notation, values=request.values)
+    file = replace(
+        file, notation=replace(notation, decimal=request.decimal, shown=True) if request.decimal else notation
+    )
+    if not (like.transposed if request.transpose is None else request.transpose):
+        return file
+    known = [name for name, reason in like.carried.items() if reason == ANNOTATION]
+    return open_assay(file, [*request.keep, *request.drop, *like.dropped, *known])
+
+
+def rows_of(opened: TableFile | Assay) -> TableFile:
+    return opened.samples if isinstance(opened, Assay) else opened
 
 
 def read_dataset(request: Request) -> Dataset:
-    return as_dataset(open_data(request.data, request.transpose), request)
+    return as_dataset(open_data(request), request)
 
 
-def as_dataset(opened: TableFile | Dataset, request: Request, load: bool = True) -> Dataset:
-    if isinstance(opened, TableFile):
-        return survey(opened, request, load)
-    for option in ("group", "keep", "drop", "use", "categorical", "transpose", "labels"):
-        if getattr(request, option):
-            raise InputError(f"--{option} applies to tables, and {request.data} is not one.")
-    return opened
-
-
-def feature_batches(data: str, like: Dataset) -> Iterator[np.ndarray]:
-    """The features of `data`, laid out as those of `like` are. Labels and any test split are ignored."""
-    opened = open_data(data, bool(like.layout and like.layout.transposed), like.image_shape)
-    width = len(like.layout.features) if like.layout else like.X.shape[1]
+def as_dataset(opened: Opened, request: Request, load: bool = True) -> Dataset:
+    """With `load` off, a table's features are checked and not kept."""
     if isinstance(opened, Dataset):
-        check_width(data, opened.X.shape[1], width)
-        yield opened.training_part().X
-        return
-    layout, done = layout_for(opened, like.layout, width), 0
-    for batch in opened.batches():
-        yield layout.matrix(batch, opened.decimal, done)
-        done += len(batch)
+        for option in (GROUP, KEEP, DROP, USE, CATEGORICAL, "transpose", "labels"):
+            if getattr(request, option):
+                raise InputError(f"--{option} applies to tables, and {request.data} is not one.")
+        return opened
+
+    file = rows_of(opened)
+    table, find, annotations = file.columns(), file.finder, opened.annotations if isinstance(opened, Assay) else {}
+    sheet, decimal = None, file.notation.decimal
+    if request.labels:
+        others = [*request.keep, *request.drop, *filter(None, [request.group])]
+        sheet = match_sheet(table, open_table(Location.of(request.labels)), request.label, others)
+    in_sheet, in_annotations = Finder(list(sheet.columns if sheet else ())), Finder(list(annotations))
+
+    roles = {sheet.key: KEEP} if sheet else {}
+    for role in (KEEP, DROP, USE, CATEGORICAL):
+        for name in getattr(request, role):
+            elsewhere = in_sheet.get(name) is not None or in_annotations.get(name) is not None
+            if find.get(name) is not None or not (elsewhere and role in (KEEP, DROP)):
+                roles[find(name, f"for --{role}")] = role
+    y = groups = None
+    if request.group and sheet and find.get(request.group) is None and (name := in_sheet.get(request.group)):
+        groups = cells.labels(sheet.columns[name])
+    elif request.group:
+        roles[name := find(request.group, "for --group")] = GROUP
+        groups = cells.labels(table.column(name), decimal)
+    if sheet:
+        y = cells.labels(sheet.columns[sheet.label])
+        roles |= {} if (copy := find.get(sheet.label)) is None else {copy: LABEL}
+    elif request.label is not None:
+        roles[name := find(request.label, "for --label")] = LABEL
+        y = cells.labels(table.column(name), decimal)
+
+    classes = None if y is None else number_labels(y, request.unlabeled_value).codes
+    found = survey(table, roles, classes, load, labels_apart=bool(sheet), grouped=groups is not None)
+    assert found.layout is not None
+    layout = replace(found.layout, transposed=isinstance(opened, Assay))
+    for name in annotations:
+        if Finder(request.drop).get(name) is None:
+            layout.carried[name.strip()] = ANNOTATION
+        else:
+            layout.dropped.append(name.strip())
+    return Dataset(
+        found.X, y, groups, layout=layout, notes=[*file.notes(), *(sheet.notes if sheet else ()), *found.notes]
+    )
 
 
-def layout_for(file: TableFile, fitted: Layout | None, width: int, others: Sequence[str] = ()) -> Layout:
+def feature_batches(request: Request, like: Dataset, notes: list[str] | None = None) -> Iterator[np.ndarray]:
+    """The features of other data, laid out as those of `like` are. Labels and any test split are ignored."""
+    opened = open_data(request, like.layout, like.image_shape)
+    width = like.layout.n_features if like.layout else like.X.shape[1]
+    if isinstance(opened, Dataset):
+        check_width(request.data, opened.X.shape[1], width)
+        yield (opened := opened.training_part()).X
+    else:
+        file, done = rows_of(opened), 0
+        layout = layout_for(file, like.layout, width, request)
+        for batch in file.batches():
+            yield layout.matrix(dict(zip(batch.column_names, batch.columns, strict=True)), file.notation, done)
+            done += len(batch)
+    if notes is not None:
+        found = opened.notes if isinstance(opened, Dataset) else file.notes()
+        notes += [f"In the unlabelled data: {note}" for note in found]
+
+
+def layout_for(file: TableFile, fitted: Layout | None, width: int, request: Request) -> Layout:
     """Where a table has a model's features: by name, or in order if the model knows no names."""
-    if fitted is None:
-        head = next(file.batches())
-        fitted = survey(TableFile(file.where, file.names, head, file.decimal), Request("", keep=others)).layout
-        assert fitted is not None
-        check_width(file.where, len(fitted.numeric), width, " Name the other columns with --keep or --drop.")
-    return fitted.matched(Finder(file.names, file.where))
+    if fitted is not None:
+        return fitted.matched(file.finder)
+    head, find = replace(file, content=next(file.batches())).columns(), file.finder
+    roles = {found: KEEP for name in (*request.keep, *request.drop) if (found := find.get(name)) is not None}
+    if not file.named and len(file.names) - len(roles) == width:
+        roles = dict.fromkeys(file.names, USE) | roles
+    layout = survey(head, roles, None, load=False).layout
+    assert layout is not None
+    check_width(file.where, len(layout.numeric), width, " Name the other columns with --keep or --drop.")
+    return Layout(layout.numeric, units=layout.units).matched(find)
 
 
 def check_width(data: object, found: int, wanted: int, advice: str = "") -> None:

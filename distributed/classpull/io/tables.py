@@ -1,23 +1,26 @@
 """Table files, read in batches of rows or in groups of columns so that size does not matter."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from pyarrow import dataset as ds
 
 from classpull import limits
+from classpull.data.cells import Column
+from classpull.data.names import Finder, check_distinct
+from classpull.data.numbers import Notation, notation_of
+from classpull.data.survey import Columns
 from classpull.errors import InputError
-from classpull.io import delimited
+from classpull.io import parquet
+from classpull.io.delimited import Delimited, open_delimited
+from classpull.io.header import HEAD_ROWS
 from classpull.io.location import Location
 from classpull.io.workbook import read_workbook
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".csv.gz", ".tsv.gz", ".txt.gz")
-PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 BATCH_CELLS = 1 << 21
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 
@@ -26,28 +29,37 @@ TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 class TableFile:
     where: Location
     names: list[str]
-    content: delimited.Dialect | ds.Dataset | pa.Table
-    decimal: str = "."
+    content: Delimited | parquet.Parts | pa.Table
+    notation: Notation = field(default_factory=Notation)
+    opening_notes: Sequence[str] = ()
+    named: bool = True
+    """Whether the file has a header."""
 
     def __post_init__(self) -> None:
         limits.check("columns", len(self.names), limits.COLUMNS)
-        if twice := [name for name, count in Counter(name.strip() for name in self.names).items() if count > 1]:
-            raise InputError(f"{self.where} has more than one column named {twice[0]!r}. Give each its own name.")
+        check_distinct(self.names, self.where)
 
     @property
     def is_parquet(self) -> bool:
-        return isinstance(self.content, ds.Dataset)
+        return isinstance(self.content, parquet.Parts)
+
+    @property
+    def finder(self) -> Finder:
+        return Finder(self.names, self.where if self.named else f"{self.where}, which has no header row,")
+
+    def notes(self) -> list[str]:
+        """What the file holds that has not been read as rows."""
+        blank = self.content.blank_rows if isinstance(self.content, Delimited) else 0
+        return [*self.opening_notes, *[f"Rows with only empty cells were passed over: {blank:,}."] * bool(blank)]
 
     def estimated_rows(self) -> float:
-        if isinstance(self.content, delimited.Dialect):
+        if isinstance(self.content, Delimited):
             return self.where.size / self.content.line_bytes
-        return self.content.count_rows() if isinstance(self.content, ds.Dataset) else len(self.content)
+        return self.content.n_rows if isinstance(self.content, parquet.Parts) else len(self.content)
 
     def pieces(self) -> list[Any]:
         """Parts that can be read independently, in order: Parquet's row groups, or else the whole."""
-        if not isinstance(self.content, ds.Dataset):
-            return [None]
-        return [group for file in self.content.get_fragments() for group in file.split_by_row_group()]
+        return self.content.pieces() if isinstance(self.content, parquet.Parts) else [None]
 
     def batches(self, piece: Any = None) -> Iterator[pa.Table]:
         """The rows of one piece, or of all, in which case there must be some."""
@@ -61,14 +73,11 @@ class TableFile:
 
     def _batches(self, piece: Any) -> Iterator[pa.Table]:
         size = max(256, BATCH_CELLS // len(self.names))
-        if isinstance(self.content, ds.Dataset):
-            for group in self.pieces() if piece is None else [piece]:
-                found = group.to_batches(self.content.schema, batch_size=size, batch_readahead=1)
-                yield from (pa.Table.from_batches([batch]) for batch in found)
-        elif isinstance(self.content, pa.Table):
-            yield from (self.content.slice(start, size) for start in range(0, len(self.content), size))
-        else:
-            yield from delimited.read_batches(self.where, self.content)
+        if isinstance(self.content, parquet.Parts):
+            return self.content.batches(size, piece)
+        if isinstance(self.content, Delimited):
+            return self.content.batches()
+        return (self.content.slice(start, size) for start in range(0, len(self.content), size))
 
     def _refuse_total(self, first_column: list[Any]) -> None:
         word = first_column[-1]
@@ -76,61 +85,47 @@ class TableFile:
             raise InputError(f"The last row of {self.where} starts with {word!r}, like a summary. Remove or rename it.")
 
     def read(self) -> pa.Table:
-        if isinstance(self.content, ds.Dataset):
-            limits.check_shape(self.content.count_rows(), len(self.names))
+        if isinstance(self.content, parquet.Parts):
+            limits.check_shape(self.content.n_rows, len(self.names))
         return pa.concat_tables(self.batches())
 
     def _no_rows(self) -> InputError:
         return InputError(f"{self.where} has no rows below its header.")
 
-    def columns(self, a_few_at_a_time: bool) -> Iterator[tuple[str, pa.ChunkedArray]]:
-        if not a_few_at_a_time:
-            yield from zip(self.names, self.read().itercolumns(), strict=True)
-            return
-        assert isinstance(self.content, ds.Dataset)
-        if not (count := self.content.count_rows()):
+    def columns(self) -> Columns:
+        """Parquet stays on disk, and is read a few columns at a time."""
+        if not isinstance(parts := self.content, parquet.Parts):
+            table = self.read()
+            found = dict(zip(self.names, table.columns, strict=True))
+            return Columns(self.where, self.names, len(table), lambda names: map(found.get, names), self.notation)
+        if not parts.n_rows:
             raise self._no_rows()
-        limits.check_shape(count, len(self.names))
-        size = max(1, BATCH_CELLS // count)
-        for start in range(0, len(self.names), size):
-            names = self.names[start : start + size]
-            table = self.content.to_table(columns={name: ds.field(name) for name in names})
-            yield from zip(names, table.itercolumns(), strict=True)
+        limits.check_shape(parts.n_rows, len(self.names))
+        size = max(1, 4 * BATCH_CELLS // parts.n_rows)
+
+        def read(names: Sequence[str]) -> Iterator[Column]:
+            for start in range(0, len(names), size):
+                yield from parts.read(names[start : start + size]).columns
+
+        return Columns(self.where, self.names, parts.n_rows, read, self.notation)
 
 
 def is_table(where: Location) -> bool:
     if where.is_folder():
-        return any(name.lower().endswith(PARQUET_SUFFIXES) for name in where.files())
-    return where.path.lower().endswith((*TEXT_SUFFIXES, *PARQUET_SUFFIXES, ".xlsx"))
+        return any(name.lower().endswith(parquet.SUFFIXES) for name in where.files())
+    return where.path.lower().endswith((*TEXT_SUFFIXES, *parquet.SUFFIXES, *WORKBOOK_SUFFIXES))
 
 
-def open_table(where: Location, samples_as_columns: bool = False) -> TableFile:
+def open_table(where: Location) -> TableFile:
     if not where.exists():
         raise InputError(f"There is no file at {where}.")
     if where.path.lower().endswith(TEXT_SUFFIXES):
-        dialect = delimited.sniff(where)
-        file = TableFile(where, list(dialect.columns.values()), dialect, dialect.decimal)
-    elif where.suffix == ".xlsx":
-        sheet = read_workbook(where)
-        words = [cell for column in sheet.slice(0, 200).columns for cell in column.to_pylist() if isinstance(cell, str)]
-        file = TableFile(where, sheet.column_names, sheet, delimited.decimal_mark(words, ""))
-    else:
-        try:
-            parquet = ds.dataset(where.path, format="parquet", filesystem=where.system, partitioning="hive")
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"Cannot read {where} as Parquet: {error}") from None
-        file = TableFile(where, parquet.schema.names, parquet)
-    if samples_as_columns:
-        turned = transpose(file.read())
-        return TableFile(where, turned.column_names, turned, file.decimal)
-    return file
-
-
-def transpose(table: pa.Table) -> pa.Table:
-    """The first column becomes the header, and the header the first column. Every cell becomes text."""
-    first, *others = (column.cast(pa.string()).fill_null("") for column in table.columns)
-    cells = pa.chunked_array([chunk for column in others for chunk in column.chunks], pa.string())
-    turned = cells.combine_chunks().take(np.arange(len(cells)).reshape(len(others), len(table)).T.ravel())
-    columns = [turned.slice(row * len(others), len(others)) for row in range(len(table))]
-    corner, *header = table.column_names
-    return pa.table([pa.array(header, pa.string()), *columns], [corner, *first.to_pylist()])
+        text = open_delimited(where)
+        return TableFile(where, text.names, text, text.notation, text.header.notes, text.header.named)
+    if where.suffix in WORKBOOK_SUFFIXES:
+        sheet, header = read_workbook(where)
+        head = [cell for column in sheet.slice(0, HEAD_ROWS).columns[:100] for cell in column.to_pylist()]
+        notation = notation_of((cell for cell in head if isinstance(cell, str)), "")
+        return TableFile(where, sheet.column_names, sheet, notation, header.notes, header.named)
+    parts = parquet.open_parquet(where)
+    return TableFile(where, list(parts.types), parts, opening_notes=parts.notes)

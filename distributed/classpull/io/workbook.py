@@ -2,6 +2,9 @@
 
 import datetime
 import io
+import math
+import warnings
+import zlib
 from collections.abc import Iterable
 from typing import Any
 from zipfile import BadZipFile
@@ -9,30 +12,38 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from classpull import limits
+from classpull.data.names import abridged
 from classpull.errors import InputError
-from classpull.io.delimited import HEAD_ROWS, find_header
+from classpull.io.header import HEAD_ROWS, Header, find_header
 from classpull.io.location import Location
 
-SHEET_ROWS, SHEET_COLUMNS = 1_048_576, 16_384
+SHEET_ROWS, SHEET_COLUMNS, CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+EXACT = 10**15
+"""A spreadsheet keeps 15 digits of a number."""
+DAMAGE = (BadZipFile, zlib.error, SyntaxError, LookupError, ValueError, TypeError, EOFError, OSError, RuntimeError)
 
 
-def read_workbook(where: Location) -> pa.Table:
-    """The sheet with the most rows: others are usually notes. Formulas count as their saved values."""
+def read_workbook(where: Location) -> tuple[pa.Table, Header]:
+    """The visible sheet with the most rows: others are usually notes. Formulas count as their saved values."""
     import openpyxl
 
+    content, sheets = io.BytesIO(where.read()), {}
     try:
-        book = openpyxl.load_workbook(io.BytesIO(where.read()), read_only=True, data_only=True)
-    except (BadZipFile, KeyError) as error:
-        raise InputError(f"{where} is not an xlsx workbook: {error}") from None
-    sheets = []
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # some programs write wrong ones
-        sheets.append([row for row in sheet.values if any(cell is not None for cell in row)])
-    rows = max(sheets, key=len)
-    width = max(map(len, rows), default=0)
-    rows = [(*row, *[None] * (width - len(row))) for row in rows]
-    place, columns = find_header([[_text(cell) for cell in row] for row in rows[:HEAD_ROWS]], where)
-    return pa.table([_column([row[i] for row in rows[place + 1 :]]) for i in columns], list(columns.values()))
+        with warnings.catch_warnings(action="ignore"):  # of styles and extensions that are not needed
+            book = openpyxl.load_workbook(content, read_only=True, data_only=True)
+            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
+                sheet.reset_dimensions()  # some programs write wrong ones
+                sheets[sheet.title] = [row for row in sheet.values if any(_text(cell).strip() for cell in row)]
+        title = max(sheets, key=lambda name: len(sheets[name]))
+    except DAMAGE as error:
+        raise InputError(f"{where} is damaged, or is not an xlsx workbook: {error}") from None
+    width = max(map(len, sheets[title]), default=0)
+    rows = [(*row, *[None] * (width - len(row))) for row in sheets[title]]
+    header = find_header([[_text(cell) for cell in row] for row in rows[:HEAD_ROWS]], where)
+    others = [name for name in book.sheetnames if name != title]
+    header.notes.insert(0, f"The sheet {title!r} was read{f', and not {abridged(others)}' if others else ''}.")
+    columns = [_column([row[i] for row in rows[header.first_row :]]) for i in header.columns]
+    return pa.table(columns, list(header.columns.values())), header
 
 
 def _text(cell: Any) -> str:
@@ -41,8 +52,9 @@ def _text(cell: Any) -> str:
 
 def _column(cells: list[Any]) -> pa.Array:
     kinds = {type(cell) for cell in cells if cell is not None}
-    uniform = len(kinds) <= 1 or kinds == {int, float}
-    return pa.array(cells if uniform else [None if cell is None else str(cell) for cell in cells])
+    if kinds == {int, float} or (kinds == {int} and max(abs(cell or 0) for cell in cells) >= 1 << 63):
+        return pa.array([None if cell is None else float(cell) for cell in cells])
+    return pa.array(cells if len(kinds) <= 1 else [None if cell is None else str(cell) for cell in cells])
 
 
 def write_workbook(batches: Iterable[pa.Table], stream: pa.NativeFile) -> None:
@@ -53,8 +65,11 @@ def write_workbook(batches: Iterable[pa.Table], stream: pa.NativeFile) -> None:
     sheet, count = book.create_sheet(), 1
 
     def cell(value: Any) -> Any:
-        if value is None or (isinstance(value, int | float | datetime.date) and not getattr(value, "tzinfo", None)):
-            return None if value != value else value
+        if value is None or value != value:
+            return None
+        if _fits_a_cell(value):
+            return value
+        limits.check("characters for a workbook's cell", len(str(value)), CELL_CHARACTERS, "Write CSV or Parquet.")
         if ILLEGAL_CHARACTERS_RE.search(str(value)):
             raise InputError(f"A workbook cannot hold the control characters in {value!r}. Write CSV or Parquet.")
         text = WriteOnlyCell(sheet, str(value))
@@ -72,3 +87,10 @@ def write_workbook(batches: Iterable[pa.Table], stream: pa.NativeFile) -> None:
     saved = io.BytesIO()
     book.save(saved)
     stream.write(saved.getbuffer())
+
+
+def _fits_a_cell(value: Any) -> bool:
+    """Whether a spreadsheet has a type that keeps the value whole. Anything else is written as text."""
+    if isinstance(value, datetime.date):
+        return value.year >= 1900 and not getattr(value, "tzinfo", None)
+    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int) and abs(value) < EXACT

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from classpull.config import RayConfig
+from classpull.config import DEPTHS, RayConfig
 from classpull.core.validation import held_rows
 from classpull.engines import execute, is_private
-from classpull.engines.checkpoints import FOLDER, fingerprint
+from classpull.engines.checkpoints import FOLDER, fingerprint, forget
 from classpull.errors import InputError
+from classpull.estimators.base import Prepared
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.io.location import Location
 from classpull.pipeline import Source
@@ -56,13 +57,15 @@ def tune(
     """
     if (trials is not None and trials < 1) or (minutes is not None and minutes <= 0):
         raise InputError(f"The budget should be positive, but trials={trials} and minutes={minutes}.")
-    estimator, shared, classes = _prepared(X, y, estimator, groups, X_unlabeled)
-    space = default_space(shared.settings) if space is None else checked_space(space, shared.settings)
+    estimator, prepared, shared = _prepared(X, y, estimator, groups, X_unlabeled)
+    space = default_space(estimator.settings()) if space is None else checked_space(space, shared.settings)
+    if shared.settings != estimator.settings():  # the depth is "auto"
+        space = {"depth": list(DEPTHS)} | space
     ray = ray or shared.settings.ray or RayConfig()
-    log = None
-    if checkpoints is not None:
-        key = fingerprint(shared.rows, shared.plan({}), space)
-        log = Location.of(checkpoints) / FOLDER / f"trials-{key}.json"
+    log, folder = None, None if checkpoints is None else Location.of(checkpoints)
+    if folder:
+        name = f"search-{fingerprint(shared.rows, shared.plan({}), space)}"
+        log = folder / FOLDER / name / "trials.json"
     count = trials or (None if minutes else TRIALS)
 
     with display(verbose) as progress:
@@ -70,10 +73,11 @@ def tune(
     best = winner(records)
     # A private Ray has this machine's cores only, and starting another would take longer than the fit.
     estimator.set_params(**best, ray=None if is_private(ray) else ray, checkpoints=checkpoints, verbose=verbose)
-    estimator.fit_source(Source(shared.rows.labels, shared.rows), classes, len(shared.rows.unlabelled))
+    estimator.fit_source(Source(shared.rows.labels, shared.rows), prepared.labels.classes, prepared.account)
+    estimator.clear_checkpoints()
     estimator.set_params(checkpoints=None)
-    if checkpoints is not None:
-        (Location.of(checkpoints) / FOLDER).remove_folder()
+    if folder:
+        forget(folder, name)
     return Search(estimator, best, [{k: v for k, v in record.items() if k != "by_row"} for record in records])
 
 
@@ -84,7 +88,7 @@ def trainable(X: Any, y: Any, estimator: Any = None, *, groups: Any = None, X_un
     """
     from classpull.engines.ray.tune import as_trainable
 
-    return as_trainable(_prepared(X, y, estimator, groups, X_unlabeled)[1])
+    return as_trainable(_prepared(X, y, estimator, groups, X_unlabeled)[2])
 
 
 def winner(records: list[Record]) -> dict[str, Any]:
@@ -97,16 +101,20 @@ def winner(records: list[Record]) -> dict[str, Any]:
     return best["settings"] if gains.mean() > 2 * gains.std() / np.sqrt(len(gains)) else {}
 
 
-def _prepared(X: Any, y: Any, estimator: Any, groups: Any, X_unlabeled: Any) -> tuple[Any, Trials, np.ndarray]:
+def _prepared(X: Any, y: Any, estimator: Any, groups: Any, X_unlabeled: Any) -> tuple[Any, Prepared, Trials]:
     estimator = CentroidTransformer() if estimator is None else clone(estimator)
     if y is None:
         raise InputError("Trials are scored on held-out labelled rows, and there are no labels.")
-    rows, labels = estimator.prepare(X, y, X_unlabeled, groups)
-    if (plan := Trials(rows, estimator.settings()).plan({})).search_width:
-        estimator.set_params(depth=3)  # the paper's choice stands in for a search within the search
+    rows = (prepared := estimator.prepare(X, y, X_unlabeled, groups)).rows()
+    plan = Trials(rows, estimator.settings()).plan({})
     held_rows(rows, plan.seed, fold=1)  # refuses too few rows before Ray starts
-    estimator.set_params(random_state=plan.seed)
-    return estimator, Trials(rows, estimator.settings()), labels.classes
+    settings = estimator.set_params(random_state=plan.seed).settings()
+    # The trials are the search of the depth. They are measured against the paper's choice.
+    return (
+        estimator,
+        prepared,
+        Trials(rows, settings.model_copy(update={"depth": 3}) if plan.search_width else settings),
+    )
 
 
 def _search(

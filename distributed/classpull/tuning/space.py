@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from classpull.config import DEPTHS, CentroidSettings, Settings, suggest
-from classpull.errors import InputError
+from classpull.config import DEPTHS, CentroidSettings, Settings
+from classpull.errors import InputError, did_you_mean
 
 Space = dict[str, list[Any] | dict[str, Any]]
 
@@ -27,7 +27,7 @@ def default_space(settings: Settings) -> Space:
     """The method's space, less the settings that the user has fixed."""
     space = CENTROID if isinstance(settings, CentroidSettings) else MAHALANOBIS
     fields = type(settings).model_fields
-    free = {name: domain for name, domain in space.items() if getattr(settings, name) == fields[name].default}
+    free = {name: domain for name, domain in space.items() if getattr(settings, name) in (fields[name].default, "auto")}
     if not free:
         raise InputError(f"Nothing is left to search: the settings fix all of {', '.join(space)}.")
     return free
@@ -46,7 +46,7 @@ def checked_space(space: Mapping[str, Any], settings: Settings) -> Space:
     for name, domain in space.items():
         if name not in known:
             raise InputError(
-                f"{name!r} cannot be searched.{suggest(name, known) or ' Choose from ' + ', '.join(known)}"
+                f"{name!r} cannot be searched.{did_you_mean(name, known) or ' Choose from ' + ', '.join(known)}"
             )
         if isinstance(domain, list | tuple) and domain:
             checked[name] = [valid(name, value) for value in domain]

@@ -8,75 +8,90 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from classpull.data.layout import Layout
+from classpull.data.names import Finder
 from classpull.engines import execute
 from classpull.errors import InputError
 from classpull.estimators.base import load
-from classpull.io import cells
-from classpull.io.columns import Finder, Layout
-from classpull.io.dataset import Dataset
+from classpull.io.assays import Assay, turned_back
+from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
-from classpull.io.reading import check_width, layout_for, open_data
-from classpull.io.tables import BATCH_CELLS, TableFile, transpose
-from classpull.io.writing import FORMATS, check_output, write_npz, write_table
+from classpull.io.reading import check_width, layout_for, open_data, rows_of
+from classpull.io.tables import BATCH_CELLS, TableFile
+from classpull.io.writing import FORMATS, check_free, check_output, write_npz, write_table
 from classpull.progress import Progress, display
 from classpull.workflows.converter import Converter
 from classpull.workflows.settings import ray_setting
 
 
 def apply_model(
-    model: str,
-    data: str,
-    out: str,
-    keep: list[str],
-    drop: list[str],
-    transposed: bool | None,
-    ray: str | None,
-    predict: bool = False,
-    novelty: bool = False,
-) -> int:
-    """Returns the number of rows written."""
+    model: str, request: Request, out: str, ray: Any, overwrite: bool, predict: bool = False, novelty: bool = False
+) -> tuple[int, dict[str, Any]]:
+    """Returns the number of rows written, and an account of what was read."""
     where, ray = Location.of(out), ray_setting(ray)
-    check_output(where, data, model if not Location.of(model).is_folder() else None)
+    check_output(where, request.data, model if not Location.of(model).is_folder() else None)
     if where.suffix not in (*FORMATS, "") or (not where.suffix and not ray):
         raise InputError(f"--out should end in {', '.join(FORMATS)}, or with --ray be a new folder, but it is {out}.")
+    check_free([where] if where.suffix else [], overwrite)
     estimator = load(model)
-    names = vars(estimator).pop("feature_names_in_", None)  # they are matched here, and arrays go in
-    fitted = Layout(**estimator.table_) if estimator.table_ else None if names is None else Layout(list(names))
-    transposed = bool(fitted and fitted.transposed) if transposed is None else transposed
+    fitted, width = estimator.layout_, len(estimator.model_.scaler.mean)
+    vars(estimator).pop("feature_names_in_", None)  # columns are matched here, and arrays go in
+    estimator.layout_, estimator.n_features_in_ = None, width
     opened = open_data(
-        data, transposed, estimator.summary_.get("image_shape") or getattr(estimator, "image_shape", None)
+        request, fitted, estimator.summary_.get("image_shape") or getattr(estimator, "image_shape", None)
     )
+    read = {"n_features": width, "class_counts": estimator.summary_.get("class_counts")}
     if isinstance(opened, Dataset):
-        check_width(data, opened.X.shape[1], estimator.n_features_in_)
-        features = fitted.features if fitted else [f"x{i}" for i in range(opened.X.shape[1])]
+        check_width(request.data, opened.X.shape[1], width)
+        features = fitted.features if fitted else [f"x{i}" for i in range(width)]
         count = _write_dataset(opened, Converter(estimator, predict, novelty, Layout(features)), where)
+        return count, read | {"notes": opened.notes}
+
+    file = rows_of(opened)
+    layout, annotations = (
+        layout_for(file, fitted, width, request),
+        opened.annotations if isinstance(opened, Assay) else {},
+    )
+    find = Finder([*file.names, *annotations], file.where)
+    kept = [find(name, "for --keep") for name in request.keep]
+    dropped = [
+        name for name in map(find.get, fitted.dropped if fitted else ()) if name is not None and name not in kept
+    ]
+    dropped += [find(name, "for --drop") for name in request.drop]
+    convert = Converter(estimator, predict, novelty, replace(layout, dropped=dropped), file.notation)
+    if isinstance(opened, Assay) and convert.same_columns and where.suffix != ".npz":
+        write_table([turned_back(samples := convert(file.read(), 0), opened, dropped)], where)
+        count = len(samples)
     else:
-        layout = layout_for(opened, fitted, estimator.n_features_in_, keep + drop)
-        find = Finder(opened.names, data)
-        kept = [find(name, "for --keep") for name in keep]
-        dropped = [name for name in layout.dropped if name not in kept] + [find(name, "for --drop") for name in drop]
-        convert = Converter(estimator, predict, novelty, replace(layout, dropped=dropped), opened.decimal)
         with display() as progress:
-            count = _write_table(opened, convert, where, transposed and convert.same_columns, ray, progress)
-    return count
+            count = _write_table(file, convert, where, ray, progress)
+    others = set(find.names) - {*layout.used, *dropped}
+    return count, read | {
+        "columns_used": layout.used,
+        "columns_carried": {n: layout.carried.get(n.strip(), "not in the model") for n in find.names if n in others},
+        "columns_dropped": dropped,
+        "notes": file.notes(),
+    }
 
 
-def _write_table(file: TableFile, convert: Converter, where: Location, turn: bool, ray: Any, progress: Progress) -> int:
+def _write_table(file: TableFile, convert: Converter, where: Location, ray: Any, progress: Progress) -> int:
     if where.suffix == ".npz":
-        table = file.read()
-        others = [name for name in table.column_names if name not in {*convert.layout.numeric, *convert.layout.dropped}]
-        ids = {f"column_{name}": table[name].to_numpy() for name in others}
-        return _write_dataset(Dataset(convert.layout.matrix(table, file.decimal), None, ids=ids), convert, where)
-    if turn:
-        turned = transpose(convert(file.read(), 0))
-        write_table([_numbers_where_possible(turned)], where)
-        return turned.num_columns - 1
+        columns = dict(zip(file.names, file.read().columns, strict=True))
+        unwanted = {*convert.layout.numeric, *convert.layout.dropped}
+        ids = {f"column_{name}": _as_array(column) for name, column in columns.items() if name not in unwanted}
+        return _write_dataset(Dataset(convert.features(columns), None, ids=ids), convert, where)
     if not ray:
         return write_table(_reported(_converted(file, convert), file, progress), where)
     next(_converted(file, convert))  # most bad input shows here, before Ray starts
     if not where.suffix and not where.is_unused():
         raise InputError(f"{where} is not an empty folder.")
     return execute(lambda engine: _on_ray(engine, file, convert, where), ray, progress)
+
+
+def _as_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Whole numbers with gaps stay whole."""
+    gaps = column.null_count and pa.types.is_integer(column.type)
+    return np.array(column.to_pylist(), object) if gaps else column.to_numpy()
 
 
 def _converted(file: TableFile, convert: Converter) -> Iterator[pa.Table]:
@@ -110,12 +125,6 @@ def _on_ray(engine: Any, file: TableFile, convert: Converter, where: Location) -
         raise
     where.system.delete_file(marker.path)
     return count
-
-
-def _numbers_where_possible(table: pa.Table) -> pa.Table:
-    parsed = [(cells.parse(column), column) for column in table.columns[1:]]
-    columns = [column if len(strays) else values for (values, strays), column in parsed]
-    return pa.table([table.column(0), *columns], table.column_names)
 
 
 def _write_dataset(data: Dataset, convert: Converter, where: Location) -> int:

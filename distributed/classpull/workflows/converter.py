@@ -1,12 +1,13 @@
 """What a model makes of a batch of a table: the output's columns, in their order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from classpull.io.columns import Layout
+from classpull.data.layout import Layout
+from classpull.data.numbers import Notation
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Converter:
     predict: bool
     novelty: bool
     layout: Layout
-    decimal: str = "."
+    notation: Notation = field(default_factory=Notation)
 
     @property
     def same_columns(self) -> bool:
@@ -34,11 +35,14 @@ class Converter:
             }
         if self.predict or self.novelty:
             added["novelty"] = self.estimator.novelty(X)
-        return None if self.predict else self.estimator.transform(X), added
+        return None if self.predict else self.estimator.mapped(X), added
 
     def __call__(self, batch: pa.Table, first_row: int | None = None) -> pa.Table:
         columns = dict(zip(batch.column_names, batch.itercolumns(), strict=True))
-        return self.table(columns, self.layout.matrix(batch, self.decimal, first_row))
+        return self.table(columns, self.features(columns, first_row))
+
+    def features(self, columns: dict[str, Any], first_row: int | None = 0) -> np.ndarray:
+        return self.layout.matrix(columns, self.notation, first_row, self.estimator.model_.scaler.mean)
 
     def table(self, columns: dict[str, Any], X: np.ndarray) -> pa.Table:
         """`columns` are the input's, in order. Those that are not numeric features come out unchanged."""

@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,29 +12,30 @@ from typing import Any
 import numpy as np
 
 from classpull.core.preparation import Rows
+from classpull.data.account import account
+from classpull.data.labels import Labels, encode_labels
+from classpull.data.survey import Survey
 from classpull.errors import InputError
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.model_file import FILE_NAME
 from classpull.io.reading import as_dataset, feature_batches, open_data
 from classpull.io.tables import TableFile
-from classpull.labels import Labels, encode_labels
+from classpull.io.writing import check_free, check_output
 from classpull.pipeline import Source
 from classpull.rows import split_rows
 
+MODEL_FILES = (FILE_NAME, "summary.json")
+
 
 @contextmanager
-def model_folder(out: str, overwrite: bool) -> Iterator[Location]:
-    """Hold the output folder for this run alone."""
-    folder = Location.of(out)
-    with folder.claimed():
-        _protect_model(folder, overwrite)
+def output_folder(out: str, names: Sequence[str], overwrite: bool, *inputs: str | None) -> Iterator[Location]:
+    """Hold the folder for this run alone, which is to write the files of these names."""
+    with (folder := Location.of(out)).claimed():
+        for name in names:
+            check_output(folder / name, *inputs)
+        check_free((folder / name for name in names), overwrite)
         yield folder
-
-
-def _protect_model(folder: Location, overwrite: bool) -> None:
-    if not overwrite and (folder / FILE_NAME).exists():
-        raise InputError(f"{folder} already holds a finished model. Pass --overwrite to replace it.")
 
 
 def require_labels(data: Dataset, request: Request) -> None:
@@ -49,14 +50,24 @@ def adopt_geometry(estimator: Any, given: set[str], data: Dataset) -> None:
         estimator.set_params(image_shape=data.image_shape)
 
 
+def unlabelled_batches(request: Request, like: Dataset) -> Iterator[np.ndarray]:
+    """What was passed over in reading them is added to the notes of `like`."""
+    if request.unlabeled:
+        yield from feature_batches(replace(request, data=request.unlabeled), like, like.notes)
+
+
 def read_unlabelled(request: Request, like: Dataset) -> np.ndarray | None:
-    return np.concatenate(list(feature_batches(request.unlabeled, like))) if request.unlabeled else None
+    return np.concatenate(list(unlabelled_batches(request, like))) if request.unlabeled else None
+
+
+def surveyed(data: Dataset) -> Survey:
+    return Survey(data.layout, data.X, data.notes)
 
 
 def fit_to_folder(estimator: Any, given: set[str], request: Request, out: str, overwrite: bool) -> dict[str, Any]:
     start = time.perf_counter()
-    with model_folder(out, overwrite) as folder:
-        opened = open_data(request.data, request.transpose)
+    with output_folder(out, MODEL_FILES, overwrite) as folder:
+        opened = open_data(request)
         on_worker = estimator.ray is not None and isinstance(opened, TableFile) and opened.is_parquet
         data = as_dataset(opened, request, load=not on_worker).training_part()
         if estimator.__sklearn_tags__().target_tags.required:
@@ -67,8 +78,8 @@ def fit_to_folder(estimator: Any, given: set[str], request: Request, out: str, o
         if on_worker:
             _fit_unread(estimator, request, data)
         else:
-            rows, labels = estimator.prepare(data.X, data.y, read_unlabelled(request, data), data.groups)
-            estimator.fit_source(Source(rows.labels, rows), labels.classes, len(rows.unlabelled))
+            unlabelled = read_unlabelled(request, data)
+            estimator.fit_prepared(estimator.prepare(surveyed(data), data.y, unlabelled, data.groups))
         estimator.summary_["seconds"] |= {"reading": round(reading, 3), "total": round(time.perf_counter() - start, 3)}
         return publish(estimator, data, folder, overwrite)
 
@@ -77,12 +88,14 @@ def _fit_unread(estimator: Any, request: Request, data: Dataset) -> None:
     """The driver has checked the Parquet columns a few at a time. Only a worker holds them all."""
     assert data.layout is not None
     labels = Labels.absent(len(data.X)) if data.y is None else encode_labels(data.y, estimator.unlabeled_value)
-    others = sum(map(len, feature_batches(request.unlabeled, data))) if request.unlabeled else 0
-    portable = Request(_absolute(request.data), unlabeled=request.unlabeled and _absolute(request.unlabeled))
+    others = sum(map(len, unlabelled_batches(request, data)))
+    portable = replace(
+        request, data=_absolute(request.data), unlabeled=request.unlabeled and _absolute(request.unlabeled)
+    )
     like = Dataset(data.X, None, data.groups, layout=data.layout)
     source = Source(labels.codes[labels.known], partial(_read_rows, portable, like, labels), Location.of(request.data))
-    estimator.n_features_in_ = len(data.layout.features)
-    estimator.fit_source(source, labels.classes, others + int((~labels.known).sum()))
+    estimator.remember_columns(surveyed(data), data.layout.used)
+    estimator.fit_source(source, labels.classes, account(surveyed(data), labels, others))
 
 
 def _absolute(data: str) -> str:
@@ -90,27 +103,16 @@ def _absolute(data: str) -> str:
 
 
 def _read_rows(request: Request, like: Dataset, labels: Labels) -> Rows:
-    X = np.concatenate(list(feature_batches(request.data, like)))
+    X = np.concatenate(list(feature_batches(request, like)))
     return split_rows(X, labels, read_unlabelled(request, like), like.groups)
 
 
 def publish(estimator: Any, data: Dataset, folder: Location, overwrite: bool) -> dict[str, Any]:
     """Write the model and its summary, and return the summary."""
-    if data.layout:
-        estimator.feature_names_in_ = np.array(data.layout.features, object)
-        estimator.table_ = asdict(data.layout)
     if data.image_shape:
         estimator.summary_["image_shape"] = data.image_shape
-    summary = estimator.summary_ | {
-        "classes": [str(name) for name in estimator.classes_],
-        "n_features": estimator.n_features_in_,
-        "columns_used": data.layout.numeric + list(data.layout.categories) if data.layout else None,
-        "columns_carried": data.carried,
-        "columns_dropped": data.layout.dropped if data.layout else [],
-        "notes": data.notes,
-    }
-    _protect_model(folder, overwrite)  # again, since storage behind a URI has no locks
+    check_free((folder / name for name in MODEL_FILES), overwrite)  # again, since storage behind a URI has no locks
     estimator.save(folder / FILE_NAME)
-    (folder / "summary.json").write(json.dumps(summary, indent=1))
+    (folder / "summary.json").write(json.dumps(estimator.summary_, indent=1))
     estimator.clear_checkpoints()
-    return summary
+    return estimator.summary_

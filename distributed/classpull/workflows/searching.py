@@ -11,12 +11,21 @@ from classpull.estimators.base import ABOUT_THE_RUN
 from classpull.io.dataset import Request
 from classpull.io.location import Location
 from classpull.io.reading import read_dataset
-from classpull.io.writing import check_output, write_table
+from classpull.io.writing import write_table
 from classpull.tuning.search import Search, tune
 from classpull.tuning.trial import RUNGS
-from classpull.workflows.fitting import adopt_geometry, model_folder, publish, read_unlabelled, require_labels
+from classpull.workflows.fitting import (
+    MODEL_FILES,
+    adopt_geometry,
+    output_folder,
+    publish,
+    read_unlabelled,
+    require_labels,
+    surveyed,
+)
 from classpull.workflows.settings import METHODS
 
+SEARCH_FILES = (*MODEL_FILES, "best.yaml", "trials.csv", "score-by-depth.png")
 RUNG_NAMES = {1: "stopped after a short run", 2: "stopped after one fold", RUNGS: "finished"}
 
 
@@ -25,14 +34,13 @@ def tune_to_folder(
 ) -> dict[str, Any]:
     """`options` are `tune`'s space and budget."""
     start = time.perf_counter()
-    with model_folder(out, overwrite) as folder:
-        check_output(folder / "trials.csv", request.data, request.labels, request.unlabeled)
+    with output_folder(out, SEARCH_FILES, overwrite, request.data, request.labels, request.unlabeled) as folder:
         data = read_dataset(request).training_part()
         require_labels(data, request)
         adopt_geometry(estimator, given, data)
         unlabelled = read_unlabelled(request, data)
         search = tune(
-            data.X,
+            surveyed(data),
             data.y,
             estimator,
             X_unlabeled=unlabelled,

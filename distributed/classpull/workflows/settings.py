@@ -1,5 +1,7 @@
-"""An estimator from a YAML file and the command line's options. The options win."""
+"""An estimator and a data request, from a YAML file and the command line's options. The options win."""
 
+import math
+from dataclasses import fields
 from typing import Any
 
 import yaml
@@ -8,6 +10,7 @@ from classpull.engines import inside_job
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.estimators.mahalanobis import MahalanobisAutoencoder
+from classpull.io.dataset import Request
 from classpull.io.location import Location
 
 METHODS: dict[str, Any] = {"centroid": CentroidTransformer, "mahalanobis": MahalanobisAutoencoder}
@@ -55,3 +58,27 @@ def build_estimator(
         )
     settings = METHODS[method].settings_type.checked(values)
     return METHODS[method](**{name: getattr(settings, name) for name in values}), set(values)
+
+
+def take_request(options: dict[str, Any], estimator: Any = None) -> Request:
+    """Remove the options that describe DATA from `options`. An estimator's settings may describe it too."""
+    given = {field.name: options.pop(field.name) for field in fields(Request) if field.name in options}
+    described = {name: value for name, value in given.items() if value is not None or name == "transpose"}
+    if described.get("decimal") not in (None, ".", ","):
+        raise InputError(f"--decimal {described['decimal']} should be a point or a comma.")
+    if estimator is not None:
+        described["unlabeled_value"] = estimator.unlabeled_value
+        named = {name for role in ("keep", "drop", "use", "categorical") for name in described.get(role, ())}
+        for name, role in (estimator.column_roles or {}).items():
+            described[role] = [*described.get(role, ()), *({name} - named)]
+    return Request(**described, values=dict(map(_word_and_value, options.pop("value") or ())))
+
+
+def _word_and_value(option: str) -> tuple[str, float | None]:
+    word, _, value = option.rpartition("=")
+    try:
+        if word.strip() and (not value.strip() or math.isfinite(float(value))):
+            return word.strip(), float(value) if value.strip() else None
+    except ValueError:
+        pass
+    raise InputError(f"--value {option!r} should be WORD=NUMBER, or WORD= for a missing cell.")

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 
 from classpull import limits
+from classpull.data.frames import as_vector
+from classpull.data.names import NUMBER, abridged, usual_spellings
 from classpull.errors import InputError
 
 
 class Labels(NamedTuple):
     classes: np.ndarray  # sorted
     codes: np.ndarray  # (n,): a place in `classes`, or -1 for an unlabelled row
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def absent(cls, n_rows: int) -> "Labels":
@@ -23,15 +26,10 @@ class Labels(NamedTuple):
     def known(self) -> np.ndarray:
         return self.codes >= 0
 
-
-def as_vector(y: Any, name: str = "y") -> np.ndarray:
-    """A 1-D array. A list becomes objects first, or NumPy would turn its NaN into the text 'nan'."""
-    values = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
-    if values.ndim == 2 and values.shape[1] == 1:
-        return values[:, 0]
-    if values.ndim != 1:
-        raise InputError(f"{name} should be a 1d array with one value a row, but its shape is {values.shape}.")
-    return values
+    @property
+    def counts(self) -> dict[str, int]:
+        sizes = np.bincount(self.codes[self.known], minlength=len(self.classes)).tolist()
+        return dict(zip(map(str, self.classes), sizes, strict=False))
 
 
 def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
@@ -46,14 +44,28 @@ def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
 
 def encode_labels(y: Any, unlabeled_value: Any = "auto") -> Labels:
     """Number the classes, and refuse labels that cannot be classes."""
+    labels = number_labels(y, unlabeled_value)
+    _check_classes(labels.classes, int(labels.known.sum()), unlabeled_value)
+    return labels
+
+
+def number_labels(y: Any, unlabeled_value: Any = "auto") -> Labels:
+    """Number any labels. Those that are one word in several spellings become one class."""
     values = as_vector(y)
     known = ~is_missing(values, unlabeled_value)
     codes = np.full(len(values), -1)
+    notes: tuple[str, ...] = ()
     codes[known], classes = pd.factorize(values[known], sort=True)
+    if len(classes) <= 2 * limits.CLASSES and all(isinstance(name, str) for name in classes):
+        spellings = usual_spellings(dict(zip(classes.tolist(), np.bincount(codes[known]).tolist(), strict=True)))
+        if len(set(spellings.values())) < len(classes):
+            merged, classes = pd.factorize(np.array([spellings[name] for name in classes], classes.dtype), sort=True)
+            codes[known] = merged[codes[known]]
+            slips = abridged((f"{old!r} as {new!r}" for old, new in spellings.items() if old != new), show=str)
+            notes = (f"Labels that differ only in case or spacing are one class: {slips}.",)
     if classes.dtype == object:  # such as numbers that had None among them
         classes = pd.Series(classes, dtype=object).infer_objects().to_numpy()
-    _check_classes(classes, int(known.sum()), unlabeled_value)
-    return Labels(classes, codes)
+    return Labels(classes, codes, notes)
 
 
 def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
@@ -67,7 +79,8 @@ def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
 
 def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -> None:
     names = [int(name) if name in ("-1", "1") else name for name in classes.tolist()]  # as a file spells them
-    numbers = [name for name in names if isinstance(name, Real)]
+    numbers: list[Any] = [name for name in names if isinstance(name, Real)]
+    numbers += [float(name.replace(",", ".")) for name in names if isinstance(name, str) and _is_decimal(name)]
     if not names:
         raise InputError("There are no labels: every row's label is missing.")
     if len(names) == 1:
@@ -90,3 +103,7 @@ def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -
             "-1 is among the labels, and may be scikit-learn's mark for an unlabelled row. "
             "Set unlabeled_value=-1 if it is, or unlabeled_value=None if it is a class."
         )
+
+
+def _is_decimal(name: str) -> bool:
+    return bool((number := NUMBER.fullmatch(name)) and number[2])
