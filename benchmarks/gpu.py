@@ -1,20 +1,20 @@
 """The batched regressors beside a loop that trains one torch MLP at a time, on the GPU if there is one."""
 
-import numpy as np
 import torch
 from torch import nn
 
 from classpull import CentroidTransformer
-from classpull.core.numerics import pick_device
-from classpull.core.regressors import UNITS, Examples, train_slice
-from classpull.planning import Shape, make_plan
+from classpull.networks.regressors import UNITS, Examples
+from classpull.numerics.devices import pick_device
+from classpull.planning import Shape, make_recipe
+from classpull.stages import train_slice
 from common import main, timed
 
 LATENTS, LOOPED = 256, 8
 
 
 def loop(examples, schedule, device):
-    inputs, targets = (torch.from_numpy(table).to(device) for table in (examples.inputs, examples.targets))
+    inputs, targets = (table.to(device) for table in (examples.inputs, examples.targets))
     for feature in range(LOOPED):
         network = nn.Sequential(nn.Linear(LATENTS, UNITS), nn.ReLU(), nn.Linear(UNITS, 1)).to(device)
         optimiser = torch.optim.AdamW(network.parameters(), fused=True)
@@ -27,14 +27,14 @@ def loop(examples, schedule, device):
 
 
 def regressors(options):
-    device, rng = pick_device("auto"), np.random.default_rng(0)
-    examples = Examples(rng.random((20_000, LATENTS), "f"), rng.random((20_000, LATENTS), "f"), np.ones(20_000, "f"))
-    plan = make_plan(CentroidTransformer(latent_size=LATENTS).settings(), Shape(600, 0, 784, 10))
-    loop(examples, plan.regressor_schedule, device)  # warms the device up
-    baseline = timed(loop, examples, plan.regressor_schedule, device)[1] * LATENTS / LOOPED
+    device = pick_device("auto")
+    examples = Examples(*torch.rand(2, 20_000, LATENTS), torch.ones(20_000))
+    recipe = make_recipe(CentroidTransformer(latent_size=LATENTS).settings(), Shape(600, 0, 784, 10))
+    loop(examples, recipe.mapping.schedule, device)  # warms the device up
+    baseline = timed(loop, examples, recipe.mapping.schedule, device)[1] * LATENTS / LOOPED
     print(f"On {device}, the loop takes {baseline:.1f} s, scaled up from {LOOPED} of the {LATENTS} regressors.")
     for size in (16, LATENTS):
-        seconds = sum(timed(train_slice, examples, range(s, s + size), plan)[1] for s in range(0, LATENTS, size))
+        seconds = sum(timed(train_slice, examples, range(s, s + size), recipe)[1] for s in range(0, LATENTS, size))
         print(f"regressors_per_task={size}: {seconds:.1f} s, {baseline / seconds:.1f}x")
 
 

@@ -12,11 +12,12 @@ from sklearn.model_selection import train_test_split
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 from sklearn.svm import SVC
 
-from classpull import CentroidTransformer, figures
-from classpull.core import network, teaching
+from classpull import CentroidTransformer, figures, recipes
 from classpull.evaluation.classifiers import PEERS
 from classpull.evaluation.second_paper import read_tables
 from classpull.evaluation.split import classifier_scale
+from classpull.features import image
+from classpull.model import Model
 from common import SIDES, Draw, image_data, image_draw, main, score, seeds, show, table_draw, timed
 
 TABLE_PEERS = {name: PEERS[name] for name in ("logistic regression", "LDA", "tuned RBF SVM")}
@@ -27,7 +28,7 @@ def ours(draw, seed, unlabelled=None, bypass=False, **settings):
     fitted, seconds = timed(CentroidTransformer(random_state=seed, **settings).fit, draw.X, draw.y, unlabelled)
     probabilities = fitted.class_probabilities(draw.X_test)
     overconfidence = probabilities.max(1).mean() - (probabilities.argmax(1) == draw.y_test).mean()
-    transform = (lambda rows: fitted.model_.decode(fitted.encode(rows))) if bypass else fitted.transform
+    transform = (lambda rows: fitted.model_.apply(Model.decode, fitted.encode(rows))) if bypass else fitted.transform
     return score(transform, draw) | {"overconfidence": 100 * overconfidence, "seconds": seconds}
 
 
@@ -142,19 +143,18 @@ def curve(options):
 
 def ingredients(options):
     """The default with one thing taken away."""
-    initial = network.initial
     anywhere = {
         "the default": ({}, nullcontext()),
         "regressors bypassed": ({"bypass": True}, nullcontext()),
         "no labels in the encoder": ({"label_weight": 0}, nullcontext()),
-        "no teacher": ({}, patch.object(teaching, "TEACHER_ROWS", 0)),
+        "no teacher": ({}, patch.object(recipes, "MANY_LABELS", 0)),
         "no choice of scaling": ({"scaling": "standard"}, nullcontext()),
         "no noise": ({"noise": 0}, nullcontext()),
     }
     with_shape = {
         "the default": ({}, nullcontext()),
-        "no warps": ({}, patch.object(teaching, "warp", lambda images, _: images)),
-        "no learned filters": ({}, patch.object(network, "initial", lambda *args: initial(*args[:3], None))),
+        "no warps": ({}, patch.object(image, "warp", lambda images, _: images)),
+        "no learned filters": ({}, patch.object(image.EdgeFeatures, "grid", None)),
     }
     runs = [("tables", table_draw(table, options.seed), anywhere, {}) for table in read_tables(options.data).values()]
     for name in ("mnist", "fashion-mnist"):

@@ -12,13 +12,15 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.svm import LinearSVC
 
 from classpull import CentroidTransformer, load
-from classpull.core.numerics import sample, training_dtype
-from classpull.core.regressors import UNITS, Examples, train_slice
 from classpull.engines.local import LocalEngine
 from classpull.evaluation.first_paper import paper_splits
 from classpull.io.dataset import Request
 from classpull.io.reading import read_dataset
-from classpull.planning import Shape, make_plan
+from classpull.networks.regressors import UNITS, Examples
+from classpull.numerics.devices import training_dtype
+from classpull.numerics.sampling import sample
+from classpull.planning import Shape, make_recipe
+from classpull.stages import train_slice
 from common import Draw, image_data, main, ray_head, run_measured, score, timed
 from recipe import time_recipe
 
@@ -83,11 +85,10 @@ def mnist_job(options):
 
 def regressors(options):
     """The two large products of a step count as its work."""
-    rng = np.random.default_rng(0)
-    examples = Examples(rng.random((20_000, 256), "f"), rng.random((20_000, 256), "f"), np.ones(20_000, "f"))
+    examples = Examples(*torch.rand(2, 20_000, 256), torch.ones(20_000))
     for precision in ("auto", "float32"):
-        plan = make_plan(CentroidTransformer(**SIZES, precision=precision).settings(), Shape(600, 0, 784, 10))
-        schedule, count = plan.regressor_schedule, LocalEngine().slice_size(plan)
+        plan = make_recipe(CentroidTransformer(**SIZES, precision=precision).settings(), Shape(600, 0, 784, 10))
+        schedule, count = plan.mapping.schedule, LocalEngine().slice_size(plan)
         rate = (
             4
             * schedule.steps

@@ -9,6 +9,7 @@ from sklearn.neighbors import NearestCentroid
 from classpull import CentroidTransformer
 from classpull.io.dataset import Request
 from classpull.io.reading import read_dataset
+from classpull.planning import Shape, make_recipe
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "classpull"]
@@ -32,6 +33,10 @@ def read(path, text=None, **request):
     if text is not None:
         path.write_bytes(text.encode())
     return read_dataset(Request(str(path), **{"label": "kind"} | request))
+
+
+def recipe_for(estimator, rows):
+    return make_recipe(estimator.settings(), Shape.of(rows))
 
 
 def held_out_score(fitted, X, y, X_test, y_test):

@@ -1,4 +1,5 @@
 import ast
+import re
 
 from helpers import ROOT
 
@@ -11,12 +12,17 @@ LAYERS = [
     {"estimators"},
     {"pipeline"},
     {"engines"},
-    {"io", "rows"},
-    {"planning", "data", "figures", "progress"},
-    {"config", "limits"},
-    {"core"},
+    {"io", "stages", "validation"},
+    {"planning", "figures", "progress"},
+    {"recipes", "model"},
+    {"networks", "novelty"},
+    {"teachers", "pairs"},
+    {"features"},
+    {"data"},
+    {"config", "limits", "numerics"},
     {"errors"},
 ]
+MATHEMATICS = {"numerics", "features", "teachers", "networks", "pairs", "novelty", "model", "stages", "recipes"}
 HEIGHT = {name: -place for place, layer in enumerate(LAYERS) for name in layer}
 
 
@@ -40,5 +46,10 @@ def test_only_the_ray_engine_imports_ray():
     assert {own[:2] for own, name in imports() if name[0] == "ray"} == {("engines", "ray")}
 
 
-def test_the_core_knows_no_files():
-    assert not {name[0] for own, name in imports() if own[0] == "core"} & {"os", "pathlib", "pyarrow", "safetensors"}
+def test_the_mathematics_knows_no_files():
+    used = {name[0] for own, name in imports() if own[0] in MATHEMATICS}
+    assert "torch" in used and not used & {"os", "pathlib", "pyarrow", "safetensors"}
+
+
+def test_no_private_name_of_torch_is_used():
+    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(r"torch[\w.]*\._\w", path.read_text())] == []

@@ -6,9 +6,8 @@ from sklearn.datasets import load_digits, make_moons
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
-from classpull import CentroidClassifier, CentroidTransformer, InputError
-from classpull.core import teaching
-from classpull.planning import Shape, make_plan
+from classpull import CentroidClassifier, CentroidTransformer, InputError, recipes
+from classpull.planning import Shape, make_recipe
 from helpers import blobs, held_out_score, quick
 
 
@@ -36,7 +35,7 @@ def test_probabilities_are_calibrated(fitted, digits):
 
 
 def test_probabilities_are_calibrated_without_a_teacher():
-    (X, y), (X_test, y_test) = (blobs([teaching.TEACHER_ROWS] * 2, 40, seed, gap=0.7) for seed in (0, 1))
+    (X, y), (X_test, y_test) = (blobs([recipes.MANY_LABELS] * 2, 40, seed, gap=0.7) for seed in (0, 1))
     probabilities = CentroidTransformer(regressor_steps=1).fit(X, y).class_probabilities(X_test)
     accuracy = (probabilities.argmax(1) == y_test).mean()
     assert accuracy > 0.63
@@ -111,10 +110,11 @@ def test_latent_output_is_the_mapped_code():
     ],
 )
 def test_presets_follow_table_2(name, rows, layers, batch_size, epochs):
-    plan = make_plan(CentroidTransformer(preset=f"paper-{name}").settings(), Shape(rows, 0, 784, 10))
-    assert [*plan.encoder_sizes, plan.latent_size, *plan.decoder_sizes] == layers
-    assert (plan.schedule.batch_size, plan.schedule.steps) == (batch_size, epochs * -(-rows // batch_size))
-    assert (plan.label_weight, plan.noise, plan.regressor_schedule.learning_rate) == (0, 0, 1e-3)
+    recipe = make_recipe(CentroidTransformer(preset=f"paper-{name}").settings(), Shape(rows, 0, 784, 10))
+    learning = recipe.learning
+    assert learning.sizes.layers == layers
+    assert (learning.schedule.batch_size, learning.schedule.steps) == (batch_size, epochs * -(-rows // batch_size))
+    assert (learning.label_weight, learning.noise, recipe.mapping.schedule.learning_rate) == (0, 0, 1e-3)
 
 
 def test_a_preset_pulls_rows_in_their_own_units_and_yields_to_given_settings():

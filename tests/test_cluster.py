@@ -18,6 +18,7 @@ from classpull.engines import execute
 from classpull.io.location import Location
 from classpull.io.tables import open_table
 from classpull.tuning.search import winner
+from classpull.tuning.study import Study
 from helpers import blobs, held_out_score, quick, ray_cluster
 
 
@@ -135,6 +136,13 @@ def test_a_search_beats_poor_settings_and_stops_poor_trials_early(digits):
     assert held_out_score(search.estimator, X, y, X_test, y_test) > 0.8
 
 
+def test_a_trial_scores_the_regressors_too(digits):
+    search = tune(
+        digits[0], digits[2], quick(regressor_steps=1), space={"regressor_steps": [200]}, trials=2, ray="auto"
+    )
+    assert search.best == {"regressor_steps": 200}
+
+
 def test_a_winner_must_beat_the_defaults_by_more_than_noise():
     defaults = {"settings": {}, "rung": 3, "score": 0.5, "by_row": [0, 1] * 20}
     lucky = {"settings": {"depth": 2}, "rung": 3, "score": 0.525, "by_row": [1, 0] * 19 + [1, 1]}
@@ -149,10 +157,10 @@ def test_the_tune_command_resumes_and_its_settings_refit(cli, wine, monkeypatch)
     with monkeypatch.context() as patch:  # the run dies after its search, before the refit
         patch.setattr("classpull.tuning.search.winner", lambda _: signal_interrupt())
         cli(f"{command} --trials 3", code=130)
-    earlier = json.loads(next(Path("found").glob("*/*/trials.json")).read_text())
+    earlier = Study(Location.of(next(Path("found").glob("*/*/study.json")))).records
     cli(f"{command} --trials 5")
     trials = pd.read_csv("found/trials.csv")
-    assert len(trials) == 5 and (trials.depth == "default").sum() == 1
+    assert len(earlier) == 3 and len(trials) == 5 and (trials.depth == "default").sum() == 1
     assert {trial["seconds"] for trial in earlier} <= set(trials.seconds)
     assert Path("found/score-by-depth.png").read_bytes().startswith(b"\x89PNG")
     assert yaml.safe_load(Path("found/best.yaml").read_text())["method"] == "mahalanobis"
@@ -200,4 +208,11 @@ def test_gpu_work_waits_for_a_gpu_node_and_shares_it_in_fractions(cluster):
         engine.claim("auto")
         return list(engine.map(lambda: ray.get_runtime_context().get_assigned_resources(), [()]))
 
+    def stage(engine):
+        engine.claim("auto")
+        return [
+            engine.get(engine.run(lambda: ray.get_runtime_context().get_assigned_resources(), gpu=g)) for g in (0, 1)
+        ]
+
+    assert [found.get("GPU") for found in execute(stage, RayConfig("auto", gpu_fraction=0.5))] == [None, 0.5]
     assert execute(assigned, RayConfig("auto", gpu_fraction=0.5)) == [(0, {"CPU": 1, "GPU": 0.5})]

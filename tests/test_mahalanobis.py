@@ -41,7 +41,7 @@ def test_without_labels_it_reconstructs_held_out_rows_in_their_units(digits):
 def test_the_two_papers_together(digits):
     X, X_test, y, y_test = digits
     fitted = quick(autoencoder="mahalanobis", epochs=200, regressor_steps=200).fit(X, y)
-    assert "metric.factor" in fitted.model_.weights
+    assert fitted.model_.autoencoder.metric.shape == (64, 16)
     assert held_out_score(fitted, X, y, X_test, y_test) > 0.88
 
 

@@ -2,6 +2,7 @@ import datetime
 import json
 import pickle
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -59,11 +60,16 @@ def test_dates_as_labels_survive(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["table", "image", "many-classes", "mahalanobis"])
-def test_models_of_format_1_still_give_their_output(name):
-    loaded, expected = load(SAVED / f"format-1-{name}.safetensors"), np.load(SAVED / f"format-1-{name}.npz")
+@pytest.mark.parametrize("version", [1, 2])
+def test_saved_models_still_give_their_output_also_when_saved_again(version, name, tmp_path):
+    loaded, expected = (
+        load(SAVED / f"format-{version}-{name}.safetensors"),
+        np.load(SAVED / f"format-{version}-{name}.npz"),
+    )
     X = pd.DataFrame(expected["X"], columns=loaded.feature_names_in_) if name == "table" else expected["X"]
-    for method in ("transform", "novelty", "class_probabilities"):
-        np.testing.assert_allclose(getattr(loaded, method)(X), expected[method], rtol=1e-3, atol=1e-3)
+    loaded.save(tmp_path / "m")
+    for model, method in product([loaded, load(tmp_path / "m")], ["transform", "novelty", "class_probabilities"]):
+        np.testing.assert_allclose(getattr(model, method)(X), expected[method], rtol=1e-3, atol=1e-3)
 
 
 def test_where_a_model_was_fitted_is_not_saved(tmp_path):

@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from classpull.core import pairs, regressors
-from classpull.core.pairs import Pairing, closed_fold, fold_block, merge
+from classpull import pairs
+from classpull.networks import regressors
+from classpull.pairs import Pairing, closed_fold, fold_block, merge
 
 class_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
 
@@ -58,11 +59,11 @@ def test_the_folds_gradient_equals_that_of_the_literal_pairs(partners):
     labels = shuffled_labels([7, 1, 3, 12])
     latents = np.random.default_rng(1).normal(size=(len(labels), 4))
     pairing = Pairing.of(labels, partners, 0)
-    parameters = [part.double().requires_grad_() for part in regressors.initial(range(4), 4, seed=0)]
-    weights = regressors.join([dict(zip(regressors.PARTS, parameters, strict=True))])
+    network = regressors.Regressors.initial(range(4), 4, seed=0).mapped(lambda part: part.double().requires_grad_())
+    parameters = list(network.tensors().values())
 
     rows, others = (torch.from_numpy(latents[list(side)]) for side in zip(*streamed(pairing), strict=True))
-    hidden, bias, output, offset = weights.values()
+    hidden, bias, output, offset = parameters
     predicted = ((torch.einsum("nl,sul->nsu", rows, hidden) + bias).relu() * output).sum(2) + offset
     literal = torch.autograd.grad((predicted - others).square().sum() / len(labels), parameters)
 
@@ -70,7 +71,7 @@ def test_the_folds_gradient_equals_that_of_the_literal_pairs(partners):
     with torch.no_grad():
         tables = (torch.from_numpy(table).double() for table in (latents, fold.targets.T, fold.counts))
         _, folded = regressors.gradients(parameters, *tables)
-        torch.testing.assert_close(regressors.predict(weights, rows), predicted)
+        torch.testing.assert_close(network(rows), predicted)
     torch.testing.assert_close(folded, list(literal), atol=1e-11, rtol=1e-11)
 
 

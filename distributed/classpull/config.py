@@ -16,6 +16,8 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Scaling = Literal["standard", "relevance", "selective", "shared", "relevance-root", "shared-root"]
 
+ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
+"""Settings that say where a fit ran. A saved model leaves them behind."""
 DEPTHS = (1, 2, 3, 4, 5, 7, 10, 15, 20)
 
 
@@ -37,7 +39,6 @@ PRESETS = {
     "paper-wdbc": _table_2(32, 16, 10, 200, "standard"),
     "paper": {"depth": "auto", "scaling": "standard"},
 }
-EVERY_PRESET = {"learning_rate": 1e-3, "weight_decay": 0.0, "noise": 0.0, "label_weight": 0.0}
 
 
 class _Checked(BaseModel):
@@ -111,7 +112,7 @@ class Settings(_Checked):
     scaling: Scaling | Auto = "auto"
     column_roles: dict[str, Literal["keep", "drop", "use", "categorical"]] | None = None
     unlabeled_value: int | float | str | None = "auto"
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda)$")] = "auto"
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     precision: Literal["auto", "float32"] = "auto"
     ray: RayConfig | str | None = None
     checkpoints: Any = None
@@ -128,7 +129,7 @@ class Settings(_Checked):
         given, preset = getattr(self, name), getattr(self, "preset", None)
         if given != type(self).model_fields[name].default:
             return given
-        return (EVERY_PRESET | PRESETS[preset]).get(name, otherwise) if preset else otherwise
+        return PRESETS[preset].get(name, otherwise) if preset else otherwise
 
 
 class CentroidSettings(Settings):

@@ -5,72 +5,77 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-import torch
 
-from classpull.config import DEPTHS
-from classpull.core import pairs
-from classpull.core.assembly import assemble
-from classpull.core.latents import encode_rows, examples
-from classpull.core.model import Model
-from classpull.core.numerics import Weights
-from classpull.core.plan import Plan
-from classpull.core.preparation import Rows, choose_lens
-from classpull.core.regressors import train_slice
-from classpull.core.teaching import teach
-from classpull.core.validation import held_out_accuracy, hold_out
-from classpull.engines.base import Engine, Handle
+from classpull import pairs, stages
+from classpull.data.rows import Rows
+from classpull.engines.base import Engine, Ref
 from classpull.engines.checkpoints import FOLDER, Checkpoints, fingerprint
+from classpull.engines.local import LocalEngine
+from classpull.features.choice import Choice
 from classpull.io.location import Location
-from classpull.planning import with_depth
+from classpull.model import Model
+from classpull.networks.regressors import Examples, Slice
+from classpull.recipes import Recipe
+from classpull.teachers.training_set import TrainingSet
+from classpull.validation import accuracy, hold_out
 
 
-def fit(engine: Engine, source: "Source", plan: Plan, folder: Location | None = None) -> tuple[Model, dict[str, Any]]:
+def fit(engine: Engine, source: "Source", recipe: Recipe, folder: Location | None = None) -> tuple[Model, dict]:
     """Returns the model and a summary of the run. Unfinished work is kept below `folder`."""
-    plan = replace(plan, device=engine.claim(plan.device, engine.num_workers))
-    run = Run(engine)
-    with run.stage("scaling"):
-        rows = source.load(engine)
-        run.keep_work(folder, rows, plan)
-        lens = engine.run(choose_lens, rows, plan)
-    with run.stage("teacher"):
-        lesson = engine.run(teach, rows, lens, plan)
-        lens = engine.run(getattr, lesson, "lens")
-        run.summary["unlabelled_rows_used"] = engine.get(engine.run(getattr, lesson, "n_unlabelled"))
-    if plan.search_width:
-        with run.stage("depth"):
-            plan = _best_depth(run, rows, plan, plan.search_width)
-    with run.stage("autoencoder"):
-        trained = engine.train(lesson, plan, run.checkpoints)
-        encoded = engine.run(encode_rows, lesson, trained, plan)
-        run.summary["devices"]["autoencoder"] = trained.device
-        run.summary["loss_curves"]["autoencoder"] = trained.curve
-        del lesson  # the largest thing that the run holds
-    slices = []
-    if plan.regressor_schedule:
-        with run.stage("fold"):
-            fold = _fold(run, encoded, source.labels, plan)
-        with run.stage("regressors"):
-            slices = _regressors(run, engine.run(examples, encoded, fold, plan), plan)
-    with run.stage("decoder"):
-        model = engine.get(engine.run(assemble, rows, lens, encoded, slices, plan))
+    recipe = replace(recipe, device=engine.claim(recipe.device, engine.num_workers))
+    run, rows = Run(engine), source.load(engine)
+    run.keep_work(folder, rows, recipe)
+    if recipe.other_sizes:
+        recipe = _best_sizes(run, rows, recipe)
+    model = learn(run, prepare(run, rows, source.labels, recipe), recipe)
+    return model, run.summary | {"layers": recipe.learning.sizes.layers, "engine": engine.name, "seed": recipe.seed}
 
-    run.summary["scaling"] = engine.get(engine.run(getattr, lens, "kind"))
-    run.summary["layers"] = [*plan.encoder_sizes, plan.latent_size, *plan.decoder_sizes]
-    return model, run.summary | {"engine": engine.name, "seed": plan.seed}
+
+def prepare(run: "Run", rows: Ref[Rows], labels: np.ndarray, recipe: Recipe) -> "Prepared":
+    """The stages that depend only on the recipe's `features` and `teaching`."""
+    engine = run.engine
+    with run.stage("scaling"):
+        choice, name = engine.run_pair(stages.fit_features, rows, recipe)
+    with run.stage("teacher"):
+        data, used = engine.run_pair(stages.teach, rows, choice, recipe)
+    run.summary |= {"scaling": engine.get(name), "unlabelled_rows_used": engine.get(used)}
+    return Prepared(rows, labels, choice, data)
+
+
+def learn(run: "Run", prepared: "Prepared", recipe: Recipe) -> Model:
+    """The papers' stages, in their order."""
+    engine, slices = run.engine, []
+    rows, labels, choice, data = prepared.rows, prepared.labels, prepared.choice, prepared.data
+    with run.stage("autoencoder"):
+        trained = engine.train(data, recipe, run.checkpoints)
+        encoded, latents = engine.run_pair(stages.encode, data, trained, recipe)
+        run.note("autoencoder", trained.device, trained.curve)
+        del data, prepared  # the largest thing that the run holds
+    if recipe.mapping:
+        with run.stage("fold"):
+            fold = _fold(run, latents, labels, recipe)
+        with run.stage("regressors"):
+            slices = _regressors(run, engine.run(stages.make_examples, encoded, fold, recipe, gpu=True), recipe)
+    with run.stage("decoder"):
+        return engine.get(engine.run(stages.assemble, rows, choice, encoded, slices, recipe, gpu=True))
 
 
 @dataclass(frozen=True)
 class Source:
     """A fit's rows, or a way for a worker to read them so that the driver never holds them."""
 
-    labels: np.ndarray
+    labels: np.ndarray  # of the labelled rows
     rows: Rows | Callable[[], Rows]
     file: Location | None = None
 
-    def load(self, engine: Engine) -> Handle:
+    @classmethod
+    def of(cls, rows: Rows) -> "Source":
+        return cls(rows.labelled.labels, rows)
+
+    def load(self, engine: Engine) -> Ref[Rows]:
         if isinstance(self.rows, Rows):
             return engine.put(self.rows)
         if self.file:
@@ -78,11 +83,19 @@ class Source:
         return engine.run(self.rows)
 
 
+@dataclass(frozen=True)
+class Prepared:
+    rows: Ref[Rows]
+    labels: np.ndarray
+    choice: Ref[Choice]
+    data: Ref[TrainingSet]
+
+
 @dataclass
 class Run:
     """A fit's bookkeeping."""
 
-    engine: Engine
+    engine: Engine = field(default_factory=lambda: cast(Engine, LocalEngine()))
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
     summary: dict[str, Any] = field(
         default_factory=lambda: {"n_pairs": 0, "pairs_streamed": 0, "seconds": {}, "devices": {}, "loss_curves": {}}
@@ -96,10 +109,13 @@ class Run:
         self.engine.progress(name, 1)
         self.summary["seconds"][name] = round(time.perf_counter() - start, 3)
 
-    def keep_work(self, folder: Location | None, rows: Handle, plan: Plan) -> None:
+    def note(self, stage: str, device: str, curve: list[float]) -> None:
+        self.summary["devices"][stage], self.summary["loss_curves"][stage] = device, curve
+
+    def keep_work(self, folder: Location | None, rows: Ref[Rows], recipe: Recipe) -> None:
         if folder:
             layout = (self.engine.name, self.engine.num_workers)
-            self.summary["checkpoint"] = self.engine.get(self.engine.run(fingerprint, rows, plan, layout))
+            self.summary["checkpoint"] = self.engine.get(self.engine.run(fingerprint, rows, recipe, layout))
             own = folder / FOLDER / self.summary["checkpoint"]
             marker = own / f"started-{secrets.token_hex(4)}"  # new, so that no node has a private copy
             marker.write("")
@@ -107,46 +123,57 @@ class Run:
             self.checkpoints = Checkpoints(own)
 
 
-def _fold(run: Run, encoded: Handle, labels: np.ndarray, plan: Plan) -> Handle:
-    engine = run.engine
-    pairing = pairs.Pairing.of(labels, plan.partners, plan.seed)
+def _fold(run: Run, latents: Ref[np.ndarray], labels: np.ndarray, recipe: Recipe) -> Ref[pairs.Fold]:
+    engine, mapping = run.engine, recipe.mapping
+    assert mapping is not None
+    pairing = pairs.Pairing.of(labels, mapping.partners, recipe.seed)
     run.summary["n_pairs"] = pairing.n_pairs
-    latents = engine.run(getattr, encoded, "latents")
-    too_many = plan.pairing == "auto" and not plan.partners and pairing.n_pairs > engine.streamed_pairs
-    if plan.pairing == "closed" or too_many:
+    too_many = mapping.pairing == "auto" and not mapping.partners and pairing.n_pairs > engine.streamed_pairs
+    if mapping.pairing == "closed" or too_many:
         return engine.run(pairs.closed_fold, latents, labels)
 
     def counted() -> Iterator[pairs.Fold]:
-        for fold in engine.fold(latents, pairing, plan.device):
+        for fold in engine.fold(latents, pairing, recipe.device):
             run.summary["pairs_streamed"] += int(fold.counts.sum())
             engine.progress("fold", run.summary["pairs_streamed"] / max(1, pairing.n_pairs))
             yield fold
 
-    return engine.put(pairs.merge(counted(), len(labels), plan.latent_size))
+    return engine.put(pairs.merge(counted(), len(labels), recipe.learning.sizes.latent))
 
 
-def _regressors(run: Run, learned_from: Handle, plan: Plan) -> list[Weights]:
-    size, features = plan.regressors_per_task or run.engine.slice_size(plan), range(plan.latent_size)
+def _regressors(run: Run, examples: Ref[Examples], recipe: Recipe) -> list[Slice]:
+    assert recipe.mapping is not None
+    size, features = recipe.mapping.per_task or run.engine.slice_size(recipe), range(recipe.learning.sizes.latent)
     parts = {f"regressors-{start}": features[start : start + size] for start in features[::size]}
-    done = {name: saved for name in parts if (saved := run.checkpoints.load(name)) is not None}
+    done = {name: saved for name in parts if (saved := run.checkpoints.load_part(name)) is not None}
     names = [name for name in parts if name not in done]
     run.summary["slices_resumed"] = len(done)
-    for index, trained in run.engine.map(train_slice, [(learned_from, parts[name], plan) for name in names]):
-        run.checkpoints.save(names[index], trained)
+    for index, trained in run.engine.map(stages.train_slice, [(examples, parts[name], recipe) for name in names]):
+        run.checkpoints.save_part(names[index], trained)
         done[names[index]] = trained
         run.engine.progress("regressors", len(done) / len(parts))
     run.summary["regressor_nodes"] = len(run.engine.nodes_used)
     slices = [done[name] for name in parts]
-    curve = torch.stack([piece["curve"] for piece in slices]).sum(0) / plan.latent_size
-    run.summary["loss_curves"]["regressors"] = curve.tolist()
-    run.summary["devices"]["regressors"] = "cuda" if any(piece["on_cuda"] for piece in slices) else "cpu"
+    curve = np.sum([piece.curve for piece in slices], 0) / len(features)
+    run.note("regressors", max(piece.device for piece in slices), curve.tolist())
     return slices
 
 
-def _best_depth(run: Run, rows: Handle, plan: Plan, width: int) -> Plan:
-    """The second paper's Algorithm 1: the shallowest depth with the best validation accuracy."""
-    plans = [replace(with_depth(plan, depth, width), search_width=None) for depth in DEPTHS]
-    split = run.engine.run(hold_out, rows, plan)
-    accuracies = dict(run.engine.map(held_out_accuracy, [(split, option) for option in plans]))
-    run.summary["accuracy_by_depth"] = {str(depth): accuracies[i] for i, depth in enumerate(DEPTHS)}
-    return plans[max(sorted(accuracies), key=accuracies.__getitem__)]
+def _best_sizes(run: Run, rows: Ref[Rows], recipe: Recipe) -> Recipe:
+    """The second paper's Algorithm 1: the first of the sizes with the best validation accuracy."""
+    options = [replace(recipe, learning=replace(recipe.learning, sizes=s), other_sizes=()) for s in recipe.other_sizes]
+    with run.stage("depth"):
+        split = run.engine.run(prepare_split, rows, recipe, gpu=True)
+        accuracies = dict(run.engine.map(_held_out_accuracy, [(split, option) for option in options]))
+    run.summary["accuracy_by_depth"] = {str(len(s.layers)): accuracies[i] for i, s in enumerate(recipe.other_sizes)}
+    return options[max(sorted(accuracies), key=accuracies.__getitem__)]
+
+
+def prepare_split(rows: Rows, recipe: Recipe, split: int = 0) -> tuple[Prepared, Rows]:
+    """Most of the rows, prepared in this process, and the labelled rows that were held out."""
+    kept, held = hold_out(rows, recipe.seed, split)
+    return prepare(Run(), Run().engine.put(kept), kept.labelled.labels, recipe), held
+
+
+def _held_out_accuracy(split: tuple[Prepared, Rows], recipe: Recipe) -> float:
+    return accuracy(learn(Run(), split[0], recipe), split[1])

@@ -1,17 +1,20 @@
-"""From settings and the data's shape to a plan. No default depends on anything but that shape."""
+"""From settings and the data's shape to a recipe. No default depends on anything but that shape."""
 
 import math
+import secrets
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
-import numpy as np
-
-from classpull import limits
-from classpull.config import CentroidSettings, MahalanobisSettings, Settings
-from classpull.core.descent import Schedule
-from classpull.core.plan import Plan
+from classpull import limits, recipes
+from classpull.config import DEPTHS, CentroidSettings, MahalanobisSettings, Settings
+from classpull.data.rows import Rows
 from classpull.errors import InputError
+from classpull.features.base import Candidate
+from classpull.features.image import Edges
+from classpull.networks.autoencoder import Sizes
+from classpull.networks.regressors import UNITS
+from classpull.recipes import Recipe
 
 
 class Shape(NamedTuple):
@@ -20,113 +23,114 @@ class Shape(NamedTuple):
     columns: int
     classes: int
 
+    @classmethod
+    def of(cls, rows: Rows) -> "Shape":
+        return cls(len(rows.labelled), len(rows.unlabelled), rows.width, rows.n_classes)
 
-def make_plan(settings: Settings, shape: Shape) -> Plan:
+
+def make_recipe(settings: Settings, shape: Shape) -> Recipe:
     if isinstance(settings, CentroidSettings):
-        plan = _centroid(settings, shape)
+        recipe = _centroid(settings, shape)
     else:
         assert isinstance(settings, MahalanobisSettings)
-        plan = _mahalanobis(settings, shape)
-    sizes = [shape.columns, *plan.encoder_sizes, plan.latent_size, *plan.decoder_sizes, shape.columns]
-    count = sum(a * b for a, b in pairwise(sizes)) + bool(plan.regressor_schedule) * 50 * plan.latent_size**2
+        recipe = _mahalanobis(settings, shape)
+    learning = recipe.learning
+    sizes = [shape.columns, *learning.sizes.layers, shape.columns]
+    count = sum(a * b for a, b in pairwise(sizes)) + bool(recipe.mapping) * UNITS * learning.sizes.latent**2
     limits.check("weights", count, limits.PARAMETERS, f"The layers are {sizes}: choose smaller sizes.")
-    return plan
+    least_rank = learning.metric_rank if learning.metric_weight else 1
+    return replace(recipe, teaching=replace(recipe.teaching, least_rank=least_rank))
 
 
-def with_depth(plan: Plan, depth: int, width: int) -> Plan:
-    """`depth` hidden layers in all, the code among them. With an even depth the encoder has one more."""
-    return replace(plan, encoder_sizes=(width,) * (depth // 2), decoder_sizes=(width,) * ((depth - 1) // 2))
-
-
-def _centroid(settings: CentroidSettings, shape: Shape) -> Plan:
+def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     if settings.partners and settings.pairing == "closed":
         raise InputError(f"partners={settings.partners} has no closed form: use pairing='auto' or 'stream'.")
+    recipe = _adapted(recipes.FIRST_PAPER if settings.preset else recipes.CENTROID, settings, shape)
     width = 512 if shape.labelled + shape.unlabelled > 10_000 and shape.columns > 200 else 256
-    given = settings.value("hidden_sizes", None)
+    given, latent = settings.value("hidden_sizes", None), settings.value("latent_size", _room_for(shape.classes))
     hidden = (width, 256) if given is None else (given,) if isinstance(given, int) else given
-    plan = _shared(settings, shape, settings.value("latent_size", _room_for(shape.classes)))
-    least = 800 if plan.latent_size <= 128 else 300  # the errors of many regressors average out
-    steps = min(3000, max(least, shape.labelled // 30))
-    regressors = Schedule(
-        steps=settings.value("regressor_steps", steps),
-        batch_size=256,
-        learning_rate=0.08 / math.sqrt(max(plan.latent_size, 32)),
-        weight_decay=0.01,
-    )
-    if plan.paper:  # Adam from 0.001, for as many steps as a few passes over the pairs would take
-        regressors = Schedule(steps=settings.value("regressor_steps", 1500), batch_size=200, learning_rate=1e-3)
+    sizes = Sizes(hidden, latent, (256,) if given is None else hidden[::-1])
+
+    assert recipe.mapping is not None
+    schedule = recipe.mapping.schedule
+    if not settings.preset:
+        least = schedule.steps if latent <= 128 else 300  # the errors of many regressors average out
+        steps, rate = min(3000, max(least, shape.labelled // 30)), schedule.learning_rate / math.sqrt(max(latent, 32))
+        schedule = replace(schedule, steps=steps, learning_rate=rate)
+        recipe = replace(recipe, features=_image_candidates(settings.image_shape, shape.columns) or recipe.features)
+    assert recipe.mapping is not None
     return replace(
-        plan,
-        image_shape=None if plan.paper else _image_shape(settings.image_shape, shape.columns),
-        encoder_sizes=hidden,
-        decoder_sizes=(256,) if given is None else hidden[::-1],
-        metric_weight=float(settings.autoencoder == "mahalanobis"),
-        regressor_schedule=regressors,
-        regressors_per_task=settings.value("regressors_per_task", None),
-        partners=settings.partners,
-        pairing=settings.pairing,
+        recipe,
+        learning=replace(recipe.learning, sizes=sizes, metric_weight=float(settings.autoencoder == "mahalanobis")),
+        mapping=replace(
+            recipe.mapping,
+            schedule=replace(schedule, steps=settings.value("regressor_steps", schedule.steps)),
+            per_task=settings.value("regressors_per_task", None),
+            partners=settings.partners,
+            pairing=settings.pairing,
+        ),
     )
 
 
-def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Plan:
+def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
+    recipe = _adapted(recipes.SECOND_PAPER if settings.preset else recipes.M_AE, settings, shape)
     components = min(shape.columns, _room_for(shape.classes), settings.value("hidden_size", 256))
-    plan = _shared(settings, shape, settings.value("n_components", components))
-    width = settings.value("hidden_size", max(256, plan.latent_size))
-    if plan.latent_size > width:
-        raise InputError(f"n_components={plan.latent_size} exceeds hidden_size={width}, the widest layer.")
-    rank = settings.value("metric_rank", plan.metric_rank)
-    if rank > shape.columns:
+    latent = settings.value("n_components", components)
+    if latent > (width := settings.value("hidden_size", max(256, latent))):
+        raise InputError(f"n_components={latent} exceeds hidden_size={width}, the widest layer.")
+    if (rank := settings.value("metric_rank", recipe.learning.metric_rank)) > shape.columns:
         raise InputError(f"metric_rank={rank} exceeds the data's {shape.columns} columns.")
-    depth = settings.value("depth", 4)
-    if depth == "auto" and shape.classes < 2:
+    if (depth := settings.value("depth", 4)) == "auto" and shape.classes < 2:
         raise InputError("depth='auto' compares depths by held-out accuracy, so it needs labels.")
-    plan = replace(plan, metric_weight=settings.metric_weight, metric_rank=rank)
-    return replace(plan, search_width=width) if depth == "auto" else with_depth(plan, depth, width)
+    sizes = tuple(Sizes.of_depth(option, width, latent) for option in (DEPTHS if depth == "auto" else [depth]))
+    learning = replace(recipe.learning, sizes=sizes[0], metric_weight=settings.metric_weight, metric_rank=rank)
+    return replace(recipe, learning=learning, other_sizes=sizes if depth == "auto" else ())
 
 
-def _shared(settings: Settings, shape: Shape, latent_size: int) -> Plan:
-    paper = getattr(settings, "preset", None) is not None
-    label_weight = settings.value("label_weight", 1.0)
-    scaling = settings.value("scaling", "auto" if label_weight else "standard")
-    if paper and scaling not in ("standard", "shared"):
-        raise InputError(f"scaling={scaling!r} is not the paper's: with a preset use 'standard' or 'shared'.")
-    batch_size = settings.value("batch_size", 256)
-    rows = shape.labelled + shape.unlabelled
-    steps = min(8000, max(1000, 30 * rows // 256))
+def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
+    """With the settings that both methods have."""
+    candidates, label_weight = recipe.features, settings.value("label_weight", recipe.learning.label_weight)
+    if not label_weight:
+        recipe = recipes.without_labels(recipe)
+    elif shape.labelled > recipes.MANY_LABELS:
+        recipe = recipes.with_many_labels(recipe)
+    if (scaling := settings.value("scaling", None)) is not None:
+        if not (chosen := tuple(candidate for candidate in candidates if candidate.name == scaling)):
+            raise InputError(f"scaling={scaling!r} is not the paper's: with a preset use 'standard' or 'shared'.")
+        recipe = replace(recipe, features=chosen)
+
+    usual, rows = recipe.learning.schedule, shape.labelled + shape.unlabelled
+    batch_size, steps = settings.value("batch_size", usual.batch_size), min(8000, max(usual.steps, 30 * rows // 256))
     if (epochs := settings.value("epochs", None)) is not None:
         steps = epochs * math.ceil(rows / batch_size)
-    return Plan(
-        paper=paper,
-        scaling=scaling,
-        latent_size=latent_size,
-        schedule=Schedule(
+    learning = replace(
+        recipe.learning,
+        schedule=replace(
+            usual,
             steps=steps,
             batch_size=batch_size,
-            learning_rate=settings.value("learning_rate", 4e-3),
-            weight_decay=settings.value("weight_decay", 0.05),
-            one_cycle=not paper,
+            learning_rate=settings.value("learning_rate", usual.learning_rate),
+            weight_decay=settings.value("weight_decay", usual.weight_decay),
         ),
-        noise=settings.value("noise", None),
+        noise=settings.value("noise", recipe.learning.noise),
         label_weight=label_weight,
-        metric_rank=min(16, shape.columns),
-        device=settings.device,
+        metric_rank=min(recipe.learning.metric_rank, shape.columns),
         precision=settings.precision,
-        seed=np.random.default_rng().bit_generator.random_raw() >> 33
-        if settings.random_state is None
-        else settings.random_state,
     )
+    seed = secrets.randbits(31) if settings.random_state is None else settings.random_state
+    return replace(recipe, learning=learning, device=settings.device, seed=seed)
 
 
 def _room_for(classes: int) -> int:
     return 32 if classes <= 16 else 64
 
 
-def _image_shape(given: tuple[int, ...] | None, columns: int) -> tuple[int, int, int] | None:
+def _image_candidates(given: tuple[int, ...] | None, columns: int) -> tuple[Candidate, ...]:
     if given is None:
-        return None
-    height, width, channels = (*given, 1)[:3]
+        return ()
+    height, width, channels = shape = (*given, 1)[:3]
     if height * width * channels != columns:
         raise InputError(f"image_shape={given} has {math.prod(given)} values, but the data has {columns} columns.")
     if channels > min(height, width):
         raise InputError(f"image_shape={given} should be (height, width, channels), with the channels last.")
-    return height, width, channels
+    return (*(Edges(shape, cells) for cells in ([7, 12] if min(height, width) >= 32 else [7])), recipes.PIXELS)

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
 from torch import Tensor
 
-from classpull.core.neighbours import nearest
-from classpull.core.numerics import by_chunk, chunks, generator, linear, sample, squared_distances, view
-from classpull.core.scaling import ColumnStats, plain_scaler
+from classpull.numerics.algebra import chunks, joined, linear, squared_distances
+from classpull.numerics.devices import view
+from classpull.numerics.neighbours import nearest
+from classpull.numerics.sampling import Random, sample
 
 MOST_REPEATS = 24
 """Of one row, among near copies."""
@@ -42,7 +42,7 @@ def _identical(X: np.ndarray) -> np.ndarray:
 def _repeat_by_chance(X: np.ndarray, same: np.ndarray) -> bool:
     """With a few coarse columns, unrelated rows are often equal, and so they are once each column is shuffled."""
     some = sample(X.shape[0], 2000, 0)
-    rows, distinct = next(chunks(X[some], len(some))), len(np.unique(same[some]))
+    rows, distinct = next(chunks(X[some])), len(np.unique(same[some]))
     if len(rows) < len(some) or distinct == len(rows):
         return False
     levels = (np.diff(np.sort(rows, 0), axis=0) > 0).sum(0) + 1
@@ -57,11 +57,11 @@ def _near_copies(X: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.nda
         return none, none
     points, count = _points(X), min(MOST_REPEATS + 1, X.shape[0] - 1)
     probed = sample(len(points), PROBED_ROWS, 0)
-    distances, found = nearest(points, count, points[probed])
+    distances, found = nearest(points, count, points[view(probed)])
     # Within distance r lie about r ** dimension rows, so a gap of g after j neighbours has chance g ** -(j dimension).
     growth = (distances[:, -1:] / distances[:, count // 2 : -1].clamp(min=1e-9)).log().mean()
     dimension = float((np.log(2) / 2 / growth.clamp(min=1e-9)).clamp(1, 10))
-    usual = float(squared_distances(points[probed], points[probed]).median().sqrt())
+    usual = float(squared_distances(points[view(probed)], points[view(probed)]).median().sqrt())
 
     def copies(distances: Tensor, found: Tensor, rows: np.ndarray, surprise: float) -> np.ndarray:
         """(rows, count - 1): which of each row's neighbours are inside its gap."""
@@ -87,8 +87,13 @@ def _near_copies(X: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.nda
 
 def _points(X: np.ndarray) -> Tensor:
     """The standardised rows, in few enough random directions that distances are cheap and nearly kept."""
-    scaler = plain_scaler(ColumnStats.of(next(chunks(X[sample(X.shape[0], 2000, 0)]))), "standard")
-    if X.shape[1] <= DIMENSIONS:
-        return scaler(X)
-    directions = torch.randn(DIMENSIONS, X.shape[1], generator=generator(0, "copies"), dtype=torch.float32)
-    return view(by_chunk(X, lambda part: linear(scaler(part), directions), np.float32))
+    some = view(next(chunks(X[sample(X.shape[0], 2000, 0)]))).double()
+    mean = some.nanmean(0)
+    std = (some - mean).square().nanmean(0).sqrt()
+    directions = Random(0, "copies").normal(DIMENSIONS, X.shape[1]) if X.shape[1] > DIMENSIONS else None
+
+    def points(cells: Tensor) -> Tensor:
+        scaled = (cells - mean.to(cells.dtype)).div_(std.to(cells.dtype)).nan_to_num_(0, 0, 0).float()
+        return scaled if directions is None else linear(scaled, directions)
+
+    return joined((points(view(part)) for part in chunks(X)), X.shape[0])

@@ -42,10 +42,10 @@ def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
     return missing
 
 
-def encode_labels(y: Any, unlabeled_value: Any = "auto") -> Labels:
-    """Number the classes, and refuse labels that cannot be classes."""
+def encode_labels(y: Any, unlabeled_value: Any = "auto", more_rows: int = 0) -> Labels:
+    """Number the classes, and refuse labels that cannot be classes. `more_rows` are unlabelled rows besides."""
     labels = number_labels(y, unlabeled_value)
-    _check_classes(labels.classes, int(labels.known.sum()), unlabeled_value)
+    _check_classes(labels.classes, int(labels.known.sum()), len(labels.codes) + more_rows, unlabeled_value)
     return labels
 
 
@@ -77,7 +77,7 @@ def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
     return np.where(is_missing(values), n_rows + np.arange(n_rows), codes)
 
 
-def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -> None:
+def _check_classes(classes: np.ndarray, n_labelled: int, n_rows: int, unlabeled_value: Any) -> None:
     names = [int(name) if name in ("-1", "1") else name for name in classes.tolist()]  # as a file spells them
     numbers: list[Any] = [name for name in names if isinstance(name, Real)]
     numbers += [float(name.replace(",", ".")) for name in names if isinstance(name, str) and _is_decimal(name)]
@@ -92,7 +92,8 @@ def _check_classes(classes: np.ndarray, n_labelled: int, unlabeled_value: Any) -
             f"Unknown label type: the labels look continuous, with {len(names):,} different numbers in "
             f"{n_labelled:,} rows. classpull needs classes, so bin them first."
         )
-    if (n_labelled > 50 and len(names) > 0.9 * n_labelled) or len(names) == n_labelled > 10:
+    one_each = (n_labelled > 50 and len(names) > 0.9 * n_labelled) or len(names) == n_labelled > 10
+    if one_each and n_rows < 2 * n_labelled:  # among many unlabelled rows, those may be one example a class
         raise InputError(
             f"The labels look like unique IDs, not classes: {len(names):,} different values in {n_labelled:,} rows."
         )

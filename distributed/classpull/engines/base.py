@@ -1,21 +1,27 @@
-"""What the pipeline asks of an engine, and the pieces of work that both engines run."""
+"""What the pipeline asks of an engine, and the piece of work that both engines run."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
-from classpull.core.autoencoder import Trained, Training
-from classpull.core.pairs import Fold, Pairing
-from classpull.core.plan import Plan
-from classpull.core.teaching import Lesson
+import numpy as np
+
 from classpull.engines.checkpoints import Checkpoints
 from classpull.io.location import Location
+from classpull.networks.training import Trained, Training
+from classpull.numerics.devices import pick_device
+from classpull.pairs import Fold, Pairing
 from classpull.progress import Progress
+from classpull.recipes import Recipe
+from classpull.teachers.training_set import TrainingSet
 
-Handle = Any
-"""Stands for a value that stays where it was made. Any argument of `run` or `map` may be one."""
-
+T = TypeVar("T")
+U = TypeVar("U")
 CHECKPOINT_SECONDS = 5.0
+
+
+class Ref(Generic[T]):
+    """Stands, for the type checker, for a value that stays where it was made. Any argument of a call may be one."""
 
 
 class Engine(Protocol):
@@ -33,33 +39,36 @@ class Engine(Protocol):
     def check_visible(self, where: Location) -> None:
         """Raise unless every node can see this existing file or folder."""
 
-    def put(self, value: Any) -> Handle: ...
+    def put(self, value: T) -> Ref[T]: ...
 
-    def get(self, handle: Handle) -> Any: ...
+    def get(self, ref: Ref[T]) -> T: ...
 
-    def run(self, function: Callable[..., Any], *args: Any) -> Handle:
-        """Call a function that can use several cores, and wait for it."""
+    def run(self, function: Callable[..., T], *args: Any, gpu: bool = False) -> Ref[T]:
+        """Call a function that can use several cores, and perhaps a `gpu` if the run has them. Wait for it."""
 
-    def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
+    def run_pair(self, function: Callable[..., tuple[T, U]], *args: Any) -> tuple[Ref[T], Ref[U]]:
+        """As `run` with `gpu`, for a function whose two results are needed in different places."""
+
+    def map(self, function: Callable[..., T], calls: Sequence[tuple]) -> Iterator[tuple[int, T]]:
         """Make independent calls. Yields each one's index and result as it ends."""
 
-    def train(self, lesson: Handle, plan: Plan, checkpoints: Checkpoints) -> Trained: ...
+    def train(self, data: Ref[TrainingSet], recipe: Recipe, checkpoints: Checkpoints) -> Trained: ...
 
-    def slice_size(self, plan: Plan) -> int:
+    def slice_size(self, recipe: Recipe) -> int:
         """How many regressors should train as one batched network."""
 
-    def fold(self, latents: Handle, pairing: Pairing, device: str) -> Iterator[Fold]:
+    def fold(self, latents: Ref[np.ndarray], pairing: Pairing, device: str) -> Iterator[Fold]:
         """Stream the pairs, and yield their blocks' folds in any order."""
 
 
 def train_worker(
-    lesson: Lesson, plan: Plan, checkpoints: Checkpoints, progress: Progress, rank: int = 0, world: int = 1
+    data: TrainingSet, recipe: Recipe, checkpoints: Checkpoints, progress: Progress, rank: int = 0, world: int = 1
 ) -> Trained:
     """Train the autoencoder from its last checkpoint. The first worker keeps the checkpoints."""
-    training = Training(lesson, plan, rank, world)
+    training = Training(data, recipe.learning, pick_device(recipe.device), recipe.seed, rank, world)
     if (saved := checkpoints.load("autoencoder")) is not None:
         training.resume(saved)
-    last_saved, total = time.monotonic(), plan.schedule.steps
+    last_saved, total = time.monotonic(), recipe.learning.schedule.steps
     for done in training.steps():
         if rank == 0 and (done % 20 == 0 or done == total):
             progress("autoencoder", done / total)

@@ -1,20 +1,17 @@
-"""The engine that runs every stage in the caller's process. A handle is the value itself."""
+"""The engine that runs every stage in the caller's process. A reference is the value itself."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from classpull.core.autoencoder import Trained
-from classpull.core.numerics import pick_device, view
-from classpull.core.pairs import Fold, Pairing, fold_block
-from classpull.core.plan import Plan
-from classpull.core.teaching import Lesson
 from classpull.engines.base import train_worker
 from classpull.engines.checkpoints import Checkpoints
 from classpull.io.location import Location
+from classpull.networks.training import Trained
+from classpull.numerics.devices import on, pick_device
+from classpull.pairs import Fold, Pairing, fold_block
 from classpull.progress import Progress, silent
+from classpull.recipes import Recipe
 
 
 @dataclass
@@ -26,7 +23,7 @@ class LocalEngine:
     streamed_pairs: int = 0
 
     def claim(self, device: str, workers: int = 1) -> str:
-        return pick_device(device).type
+        return str(pick_device(device))
 
     def check_visible(self, where: Location) -> None:
         """There is no other node."""
@@ -34,22 +31,25 @@ class LocalEngine:
     def put(self, value: Any) -> Any:
         return value
 
-    def get(self, handle: Any) -> Any:
-        return handle
+    def get(self, ref: Any) -> Any:
+        return ref
 
-    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+    def run(self, function: Callable[..., Any], *args: Any, gpu: bool = False) -> Any:
+        return function(*args)
+
+    def run_pair(self, function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
         return enumerate(function(*args) for args in calls)
 
-    def train(self, lesson: Lesson, plan: Plan, checkpoints: Checkpoints) -> Trained:
-        return train_worker(lesson, plan, checkpoints, self.progress)
+    def train(self, data: Any, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
+        return train_worker(data, recipe, checkpoints, self.progress)
 
-    def slice_size(self, plan: Plan) -> int:
+    def slice_size(self, recipe: Recipe) -> int:
         """A GPU wants few launches, and a CPU wants a slice's weights in its cache."""
-        return 256 if plan.device == "cuda" else max(16, 8192 // plan.latent_size)
+        return max(16, 8192 // recipe.learning.sizes.latent) if pick_device(recipe.device).type == "cpu" else 256
 
-    def fold(self, latents: np.ndarray, pairing: Pairing, device: str) -> Iterator[Fold]:
-        table = view(latents).to(pick_device(device))
+    def fold(self, latents: Any, pairing: Pairing, device: str) -> Iterator[Fold]:
+        table = on(latents, pick_device(device))
         return (fold_block(pairing.block(index), table) for index in range(pairing.n_blocks))

@@ -12,27 +12,25 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from classpull import pipeline
-from classpull.config import Settings
-from classpull.core.model import Model
-from classpull.core.numerics import float32_default
-from classpull.core.preparation import Rows
+from classpull.config import ABOUT_THE_RUN, Settings
 from classpull.data.account import account
+from classpull.data.gathering import gather
 from classpull.data.labels import Labels, encode_labels, number_labels
 from classpull.data.layout import Layout
+from classpull.data.rows import Rows
 from classpull.data.survey import Survey
 from classpull.engines import execute
 from classpull.engines.checkpoints import forget
 from classpull.errors import InputError
-from classpull.estimators.inputs import dense, read, read_for_fit
+from classpull.estimators.inputs import read, read_for_fit
 from classpull.estimators.outputs import CONTAINERS, named
 from classpull.io.location import Location
 from classpull.io.model_file import read_model, write_model
-from classpull.planning import Shape, make_plan
+from classpull.model import Model
+from classpull.numerics.devices import pick_device, plain_torch
+from classpull.planning import Shape, make_recipe
 from classpull.progress import display
-from classpull.rows import split_rows
 
-ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
-"""Settings that say where a fit ran. A saved model leaves them behind."""
 KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed", "image_shape", "class_counts")
 GPU_ROWS = 4096
 
@@ -41,14 +39,15 @@ GPU_ROWS = 4096
 class Prepared:
     """A fit's arguments, checked and as arrays."""
 
-    X: np.ndarray
+    X: Any  # a float array or a CSR matrix
     labels: Labels
-    unlabelled: np.ndarray | None
+    unlabelled: Any
     groups: Any
     account: dict[str, Any]
 
     def rows(self) -> Rows:
-        return split_rows(self.X, self.labels, self.unlabelled, self.groups)
+        with plain_torch():
+            return gather(self.X, self.labels, self.unlabelled, self.groups)
 
 
 class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -98,17 +97,15 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         from_files = isinstance(X, Survey)  # then the unlabelled rows are features already
         found, names = read_for_fit(X, codes, settings.column_roles, grouped=groups is not None)
         self.remember_columns(found, names)
-        if len(X := dense(found.X)) < 2:
+        if (n_rows := found.X.shape[0]) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")
-        labels = Labels.absent(len(X)) if y is None else encode_labels(y, settings.unlabeled_value)
-        if len(labels.codes) != len(X):
-            raise InputError(f"y has {len(labels.codes)} labels, but X has {len(X)} rows.")
-        unlabelled = None
-        if X_unlabeled is not None and np.shape(X_unlabeled)[:1] != (0,):
-            unlabelled = X_unlabeled if from_files else dense(read(self, X_unlabeled))
-        return Prepared(
-            X, labels, unlabelled, groups, account(found, labels, 0 if unlabelled is None else len(unlabelled))
-        )
+        unlabelled, more = None, 0 if X_unlabeled is None else _count(X_unlabeled)
+        labels = Labels.absent(n_rows) if y is None else encode_labels(y, settings.unlabeled_value, more)
+        if len(labels.codes) != n_rows:
+            raise InputError(f"y has {len(labels.codes)} labels, but X has {n_rows} rows.")
+        if more:
+            unlabelled = X_unlabeled if from_files else read(self, X_unlabeled)
+        return Prepared(found.X, labels, unlabelled, groups, account(found, labels, more))
 
     def remember_columns(self, found: Survey, names: list[str] | None) -> None:
         for stale in ("model_", "feature_names_in_"):  # a refit that fails must not leave the old model under them
@@ -118,16 +115,15 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
             self.feature_names_in_ = np.array(names, object)
 
     def fit_prepared(self, prepared: Prepared) -> Self:
-        rows = prepared.rows()
-        return self.fit_source(pipeline.Source(rows.labels, rows), prepared.labels.classes, prepared.account)
+        return self.fit_source(pipeline.Source.of(prepared.rows()), prepared.labels.classes, prepared.account)
 
     def fit_source(self, source: pipeline.Source, classes: np.ndarray, read: dict[str, Any]) -> Self:
         """Fit to rows that are already checked, and that a worker may still have to read."""
         settings = self.settings()
-        plan = make_plan(settings, Shape(len(source.labels), read["unlabelled_rows"], read["n_features"], len(classes)))
-        folder = settings.checkpoints and Location.of(settings.checkpoints)
-        with display(settings.verbose) as progress, float32_default(), torch.inference_mode(False):
-            model, summary = execute(lambda on: pipeline.fit(on, source, plan, folder), settings.ray, progress)
+        shape = Shape(len(source.labels), read["unlabelled_rows"], read["n_features"], len(classes))
+        recipe, folder = make_recipe(settings, shape), settings.checkpoints and Location.of(settings.checkpoints)
+        with display(settings.verbose) as progress, plain_torch():
+            model, summary = execute(lambda on: pipeline.fit(on, source, recipe, folder), settings.ray, progress)
         self.model_, self.classes_, self.summary_ = model, classes, read | summary
         return self
 
@@ -140,10 +136,11 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
 
     def mapped(self, X: Any) -> np.ndarray:
         """What `transform` gives, as numbers only: without carried columns, and with a column for each level."""
-        return self._apply(self.mapped_by, X)
+        return self._apply(Model.transform if getattr(self, "output", None) == "input" else Model.mapped_latents, X)
 
-    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
-        raise NotImplementedError
+    def mapped_latents(self, X: Any) -> np.ndarray:
+        """The rows' latents after the regressors, if the method has any, as an array."""
+        return self._apply(Model.mapped_latents, X)
 
     def encode(self, X: Any) -> np.ndarray:
         """The rows' latents (n, latent_size), standardised on the training rows and not mapped."""
@@ -151,7 +148,7 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
 
     def novelty(self, X: Any) -> np.ndarray:
         """One score a row. Rows like the training rows score about 1; higher is less like any known class."""
-        return self._apply(Model.novelty, X)
+        return self._apply(Model.novelty_of, X)
 
     def class_probabilities(self, X: Any) -> np.ndarray:
         """Calibrated probabilities (n, classes), in the order of `classes_`."""
@@ -163,14 +160,14 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
     def _apply(self, method: Any, X: Any) -> np.ndarray:
         check_is_fitted(self)
         rows = read(self, X)
-        on_gpu = rows.shape[0] >= GPU_ROWS and self.device != "cpu" and torch.cuda.is_available()
-        return method(self.model_.to(torch.device("cuda")) if on_gpu else self.model_, rows)
+        on_gpu = rows.shape[0] >= GPU_ROWS and torch.cuda.is_available()
+        return (self.model_.to(pick_device(self.device)) if on_gpu else self.model_).apply(method, rows)
 
     def _latents_out(self, latents: np.ndarray, X: Any) -> Any:
         return named(latents, self._latent_names(), X, self._container())
 
     def _latent_names(self) -> np.ndarray:
-        return np.array([f"latent{i}" for i in range(self.model_.latent_size)], object)
+        return np.array([f"latent{i}" for i in range(self.model_.autoencoder.latent_size)], object)
 
     def save(self, path: str | os.PathLike[str] | Location) -> None:
         """Write the model to one safetensors file, at a path or a URI. The file appears whole or not at all."""
@@ -187,7 +184,7 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
             "summary": {key: self.summary_[key] for key in KEPT_SUMMARY if key in self.summary_},
             "table": self.layout_ and asdict(self.layout_),
         }
-        write_model(Location.of(path), self.model_.weights, description)
+        write_model(Location.of(path), self.model_, description)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -197,6 +194,10 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _count(rows: Any) -> int:
+    return rows.shape[0] if hasattr(rows, "shape") else len(rows)
 
 
 def _plain(label: Any) -> Any:
@@ -213,16 +214,14 @@ def load(path: str | os.PathLike[str] | Location) -> Any:
     from classpull.estimators.centroid import CentroidTransformer
     from classpull.estimators.mahalanobis import MahalanobisAutoencoder
 
-    weights, saved = read_model(Location.of(path))
+    model, saved = read_model(Location.of(path))
     kinds = {kind.__name__: kind for kind in (CentroidTransformer, MahalanobisAutoencoder)}
     try:
         kind = kinds[saved["estimator"]]
         estimator = kind(**kind.settings_type.checked(saved["parameters"]).model_dump())
-        estimator.model_, estimator.summary_ = Model(weights), saved["summary"]
+        estimator.model_, estimator.summary_ = model, saved["summary"]
         estimator.classes_ = np.array(saved["classes"], saved["classes_dtype"])
-        estimator.mapped_by(
-            estimator.model_, np.zeros((1, len(weights["scaler.mean"])))
-        )  # finds missing or misshapen tensors
+        model.apply(Model.transform, np.zeros((1, model.width)))  # finds misshapen tensors
         estimator.n_features_in_, estimator.layout_ = saved["n_columns"], None
         if saved["columns"] is not None:
             estimator.feature_names_in_ = np.array([name.strip() for name in saved["columns"]], object)

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from classpull.config import CentroidSettings, RayConfig
-from classpull.core.model import Model
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
 from classpull.estimators.inputs import fitted_frame
 from classpull.estimators.outputs import in_own_columns, named
+from classpull.model import Model
 
 
 class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -54,7 +54,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         For a frame's columns whose role would be guessed wrongly: "keep", "drop", "use" or "categorical".
     unlabeled_value : default="auto"
         A label that marks unlabelled rows, such as -1. None says that -1 is a class.
-    device : "auto", "cpu" or "cuda", default="auto"
+    device : "auto", "cpu", "cuda" or "cuda:N", default="auto"
     precision : "auto" or "float32", default="auto"
         "auto" trains with bfloat16 products where the hardware has them. Transforms are always float32.
     ray : None, "local", "auto", an address or RayConfig, default=None
@@ -128,7 +128,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         if output not in ("input", "latent"):
             raise InputError(f"output={output!r} should be 'input' or 'latent'.")
         if output == "latent":
-            return self._latents_out(self._apply(Model.mapped_latents, X), X)
+            return self._latents_out(self.mapped_latents(X), X)
         mapped, container = self._apply(Model.transform, X), self._container()
         if self.layout_ and (frame := fitted_frame(self, X)) is not None:
             return in_own_columns(mapped, frame, self.layout_, container)
@@ -137,9 +137,6 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         return named(
             mapped, self.layout_.features if self.layout_ else [f"x{i}" for i in range(mapped.shape[1])], X, container
         )
-
-    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
-        return model.transform(rows) if self.output == "input" else model.mapped_latents(rows)
 
     def unmapped(self, X: Any) -> np.ndarray:
         """The rows as they are, in the space of `transform`'s output, and with missing cells filled."""

@@ -4,18 +4,19 @@ import warnings
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils import Tags
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from classpull.data.frames import as_vector
-from classpull.data.labels import encode_labels, is_missing, number_labels
+from classpull.data.frames import as_vector, untensored
+from classpull.data.labels import is_missing, number_labels
 from classpull.estimators.centroid import CentroidTransformer
 
 
@@ -23,15 +24,31 @@ def _classifier_has(method: str) -> Any:
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self._estimator()), method))
 
 
+def _favouring(probabilities: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """The nearest probabilities under which each row's chosen class is the likeliest."""
+    rows = np.arange(len(chosen))
+    others = probabilities.copy()
+    others[rows, chosen] = 0
+    # The chosen class shares evenly with as many of the likeliest others as raise it.
+    sums = probabilities[rows, chosen, None] + np.pad(-np.sort(-others), [(0, 0), (1, 0)]).cumsum(1)
+    level = (sums / np.arange(1, sums.shape[1] + 1)).max(1)
+    evened = np.minimum(others, level[:, None] * (1 - 1e-6))
+    evened[rows, chosen] = 1 - evened.sum(1)
+    return evened
+
+
 class CentroidClassifier(ClassifierMixin, BaseEstimator):
     """Trains a classifier on the plain plus the mapped rows, and predicts on mapped rows.
 
     Unlabelled rows go to the transformer alone. They never become a class, and `score` passes over them.
+    Mapped training rows are far tidier than new ones, so a classifier's own probabilities would be far too sure.
+    `predict_proba` gives the transformer's calibrated ones, evened out where the classifier chose another class.
 
     Parameters
     ----------
     estimator : classifier, default=None
-        None is logistic regression on standardised columns. Your own sees the rows in their own units.
+        Your own sees the rows in their own columns and units. None is logistic regression on the regressors'
+        output, where classes lie apart even if their mean rows coincide, as those of rings do.
     transformer : CentroidTransformer, default=None
         It is cloned and fitted. Wrap a fitted one in `sklearn.frozen.FrozenEstimator` to keep it.
 
@@ -64,8 +81,10 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
             warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2)
         transformer = CentroidTransformer() if self.transformer is None else clone(self.transformer)
         self.transformer_ = transformer.fit(X, y, X_unlabeled=X_unlabeled, groups=groups)
-        labels = encode_labels(y, transformer.unlabeled_value)
-        rows = np.concatenate([transformer.unmapped(X)[labels.known], self._mapped(X)[labels.known]])
+        labels = number_labels(y, transformer.unlabeled_value)
+        known = X if labels.known.all() else _safe_indexing(untensored(X), np.flatnonzero(labels.known))
+        plain = transformer.encode(known) if self.estimator is None else transformer.unmapped(known)
+        rows = np.concatenate([plain, self._mapped(known)])
         self.classes_ = labels.classes
         # Its own labels where scikit-learn takes them, so that settings such as class_weight apply.
         own = labels.classes.dtype.kind in "biuU" or all(isinstance(name, str) for name in labels.classes)
@@ -82,16 +101,26 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         return self.transformer_.feature_names_in_
 
     def predict(self, X: Any) -> np.ndarray:
-        found = self._ask("predict", X)
-        return self.classes_[np.searchsorted(self.estimator_.classes_, found)]
+        chosen = self._choices(X)
+        return self.classes_[chosen]
 
     @_classifier_has("predict_proba")
     def predict_proba(self, X: Any) -> np.ndarray:
-        return self._ask("predict_proba", X)
+        chosen = self._choices(X)
+        places = pd.Index(self.transformer_.classes_).get_indexer(self.classes_)  # a frozen one may know others
+        found = np.where(places >= 0, self.transformer_.class_probabilities(X)[:, places], 0).astype(float) + 1e-12
+        return _favouring(found / found.sum(1, keepdims=True), chosen)
 
     @_classifier_has("decision_function")
     def decision_function(self, X: Any) -> np.ndarray:
-        return self._ask("decision_function", X)
+        if not hasattr(self, "predict_proba"):
+            return self._ask("decision_function", X)
+        logs = np.log(self.predict_proba(X))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+    def _choices(self, X: Any) -> np.ndarray:
+        found = self._ask("predict", X)
+        return np.searchsorted(self.estimator_.classes_, found)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the labelled rows."""
@@ -108,7 +137,7 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         return getattr(self.estimator_, method)(self._mapped(X))
 
     def _mapped(self, X: Any) -> np.ndarray:
-        return self.transformer_.mapped(X)
+        return self.transformer_.mapped_latents(X) if self.estimator is None else self.transformer_.mapped(X)
 
     def _estimator(self) -> Any:
         if self.estimator is None:

@@ -26,8 +26,11 @@ def read_for_fit(
     if frame is None or 0 in frame.shape or (_is_unnamed(frame) and frames.all_numbers(frame) and not roles):
         if roles:
             raise InputError("column_roles names the columns of a frame, and X is not one.")
-        if len(shape := getattr(X, "shape", ())) == 2:
-            limits.check_shape(*shape)
+        shape: tuple[int, ...] = getattr(X, "shape", ())
+        if len(shape) == 2:
+            # Unlabelled rows of a sparse matrix are made dense only as far as the fit samples them.
+            held = int((classes >= 0).sum()) if sparse.issparse(X) and classes is not None else shape[0]
+            limits.check_shape(held, shape[1])
         return Survey(None, _matrix(X)), None
     limits.check_shape(*frame.shape)
     table = frames.columns_of(frame)
@@ -76,10 +79,6 @@ def read(estimator: Any, X: Any) -> Any:
         return _matrix(frame, layout.numeric)
     table = frames.columns_of(frame)
     return layout.matrix(dict(zip(layout.used, table.read(layout.used), strict=True)), table.notation)
-
-
-def dense(rows: Any) -> np.ndarray:
-    return rows.toarray() if sparse.issparse(rows) else rows
 
 
 def _matrix(X: Any, names: list[str] | None = None) -> Any:

@@ -8,9 +8,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from classpull.config import MahalanobisSettings, RayConfig
-from classpull.core.model import Model
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
+from classpull.model import Model
 
 
 class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -92,16 +92,13 @@ class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: 
 
     @property
     def metric_factor_(self) -> np.ndarray:
-        if "metric.factor" not in self.model_.weights:
+        if (factor := self.model_.autoencoder.metric) is None:
             raise AttributeError("There is no metric_factor_, because the model was fitted with metric_weight=0.")
-        return self.model_.weights["metric.factor"].numpy().copy()
+        return factor.numpy().copy()
 
     def transform(self, X: Any) -> Any:
         """Rows (n, d) -> their codes (n, n_components), standardised on the training rows."""
         return self._latents_out(self.encode(X), X)
-
-    def mapped_by(self, model: Model, rows: Any) -> np.ndarray:
-        return model.encode(rows)
 
     def unmapped(self, X: Any) -> np.ndarray:
         """The code again: this method has no mapping step."""
@@ -111,9 +108,9 @@ class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: 
         """Codes (n, n_components) -> rows (n, d) in the input's units."""
         check_is_fitted(self)
         codes = check_array(X, dtype=[np.float64, np.float32])
-        if codes.shape[1] != self.model_.latent_size:
-            raise InputError(f"X has {codes.shape[1]} columns, but the code has {self.model_.latent_size}.")
-        return self.model_.decode(codes)
+        if codes.shape[1] != self.model_.autoencoder.latent_size:
+            raise InputError(f"X has {codes.shape[1]} columns, but the code has {self.model_.autoencoder.latent_size}.")
+        return self.model_.apply(Model.decode, codes)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them

@@ -6,13 +6,11 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 
-from classpull.core.kernels import folds_of
 from classpull.data.copies import linked
 from classpull.data.labels import encode_groups, encode_labels
+from classpull.data.splits import Split, labelled_splits
 from classpull.errors import InputError
 from classpull.estimators.inputs import read_for_fit
-
-Split = tuple[np.ndarray, np.ndarray]
 
 
 class LabelledKFold(BaseCrossValidator):
@@ -42,13 +40,3 @@ class LabelledKFold(BaseCrossValidator):
         if rows.shape[0] != len(codes):
             raise InputError(f"y has {len(codes)} labels, but X has {rows.shape[0]} rows.")
         return labelled_splits(codes, linked(rows, codes, groups), self.n_splits, self.random_state)
-
-
-def labelled_splits(codes: np.ndarray, groups: np.ndarray, count: int, seed: int) -> Iterator[Split]:
-    known = np.flatnonzero(codes >= 0)
-    if (found := len(np.unique(groups[known]))) < count:
-        raise InputError(f"{count} folds need as many distinct labelled rows or groups, but there are {found}.")
-    folds = folds_of(codes[known], groups[known], count, seed).numpy()
-    for fold in range(count):
-        test = known[folds == fold]
-        yield np.flatnonzero(~np.isin(groups, groups[test])), test

@@ -1,12 +1,12 @@
 """The classifiers that judge the transform, and those that a user would pick instead of it."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import torch
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import clone
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -14,52 +14,31 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC, LinearSVC
-from torch import Tensor
-from torch.nn import functional as F
 
-from classpull.core import network
-from classpull.core.descent import Descent, Schedule
-from classpull.core.numerics import generator, principal_axes, sample, view
+from classpull.numerics.algebra import principal_axes
+from classpull.numerics.devices import view
+from classpull.numerics.sampling import sample
 
 NCA_ROWS, KERNEL_ROWS = 1000, 3000
 TUNING_CLASSES = 40
 """An SVM is one machine a pair of classes, so past this many its settings are chosen on a sample of them."""
 
 
-class NeuralNetwork(ClassifierMixin, BaseEstimator):
+def neural_network(n_rows: int, seed: int = 0) -> MLPClassifier:
     """One hidden layer of 100 ReLU units, trained by Adam. The paper does not describe its own."""
-
-    def __init__(self, seed: int = 0) -> None:
-        self.seed = seed
-
-    def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
-        rows, labels = view(X).float(), view(y)
-        self.weights_ = network.dense_stack("net", [X.shape[1], 100, int(y.max()) + 1], generator(self.seed, "net"))
-        parameters = [value.requires_grad_() for value in self.weights_.values()]
-
-        def gradients(batch: Tensor, _: torch.Generator) -> tuple[Tensor, list[Tensor]]:
-            loss = F.cross_entropy(network.run(self.weights_, "net", rows[batch]), labels[batch])
-            return loss.detach(), list(torch.autograd.grad(loss, parameters))
-
-        schedule = Schedule(steps=max(300, len(X) // 8), batch_size=128, learning_rate=3e-3, weight_decay=0.01)
-        Descent(parameters, schedule).finish(gradients, len(X), self.seed)
-        return self
-
-    @torch.no_grad()
-    def predict_proba(self, X: np.ndarray) -> np.ndarray:
-        return network.run(self.weights_, "net", view(X).float()).softmax(1).numpy()
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return self.predict_proba(X).argmax(1)
+    epochs = math.ceil(max(300, n_rows // 8) / math.ceil(n_rows / 128))
+    settings = {"batch_size": min(128, n_rows), "learning_rate_init": 3e-3, "n_iter_no_change": epochs}
+    return MLPClassifier(100, max_iter=epochs, random_state=seed, **settings)
 
 
 class TunedSVM:
-    """An RBF SVM with C and gamma chosen by three-fold cross-validation."""
+    """An RBF SVM with C and gamma chosen by three-fold cross-validation, on kernels that are computed once."""
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         some = sample(len(y), KERNEL_ROWS, 0)
@@ -81,13 +60,13 @@ class TunedSVM:
 
 def _best_svm(distances: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
-    folds, scores = splitter(min(3, len(y)), shuffle=True, random_state=0), {}
-    for gamma in (0.1, 0.3, 1.0, 3.0):
-        kernel = np.exp(-gamma * distances, dtype=np.float64)
-        for C in (1.0, 10.0, 100.0):
-            svm = SVC(C=C, kernel="precomputed")
-            scores[gamma, C] = cross_val_score(svm, kernel, y, cv=folds, error_score=0).mean()
-    return max(scores, key=scores.__getitem__)
+    folds = splitter(min(3, len(y)), shuffle=True, random_state=0)
+    search = GridSearchCV(SVC(kernel="precomputed"), {"C": [1.0, 10.0, 100.0]}, cv=folds, error_score=0, refit=False)
+    found = {
+        gamma: clone(search).fit(np.exp(-gamma * distances, dtype=np.float64), y) for gamma in (0.1, 0.3, 1.0, 3.0)
+    }
+    gamma = max(found, key=lambda option: found[option].best_score_)
+    return gamma, found[gamma].best_params_["C"]
 
 
 def _reduced(X: np.ndarray, most: int) -> list[Any]:
@@ -141,7 +120,7 @@ Fit = Callable[[np.ndarray, np.ndarray], Any]
 SVM, NETWORK = "linear SVM", "neural network"
 JUDGES: dict[str, Fit] = {
     SVM: lambda X, y: make_pipeline(*_span(X, keep_scale=True), LinearSVC(random_state=0)).fit(X, y),
-    NETWORK: lambda X, y: make_pipeline(*_span(X, keep_scale=False), NeuralNetwork()).fit(X, y),
+    NETWORK: lambda X, y: make_pipeline(*_span(X, keep_scale=False), neural_network(len(X))).fit(X, y),
 }
 PEERS: dict[str, Fit] = {
     "logistic regression": lambda X, y: LogisticRegression(max_iter=500).fit(X, y),

@@ -8,7 +8,7 @@ from sklearn import metrics
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 
-from classpull.core.numerics import sample
+from classpull.numerics.sampling import sample
 
 STARTS = ("k-means++", "random", "PCA-based")
 METRICS = ("seconds", "inertia", "H", "C", "V", "ARI", "AMI", "silhouette")

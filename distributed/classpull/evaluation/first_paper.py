@@ -13,7 +13,7 @@ from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.evaluation import published
-from classpull.evaluation.classifiers import JUDGES, PEERS, SVM, NeuralNetwork, predictions
+from classpull.evaluation.classifiers import JUDGES, PEERS, SVM, neural_network, predictions
 from classpull.evaluation.clustering import METRICS, STARTS, cluster
 from classpull.evaluation.report import Section, percent, write_page
 from classpull.evaluation.split import classifier_scale
@@ -94,8 +94,8 @@ def measure(
 
 
 def _classify(X: np.ndarray, y: np.ndarray, X_test: np.ndarray, y_test: np.ndarray, runs: int) -> dict[str, float]:
-    opinions = [NeuralNetwork(seed).fit(X, y).predict_proba(X_test) for seed in range(runs)]
-    with warnings.catch_warnings(action="ignore"):  # float32 probabilities sum to 1 only nearly
+    with warnings.catch_warnings(action="ignore"):  # of a fixed number of epochs, and of sums that are nearly 1
+        opinions = [neural_network(len(X), seed).fit(X, y).predict_proba(X_test) for seed in range(runs)]
         loss = np.mean([log_loss(y_test, opinion) for opinion in opinions])
     svm = (predictions(JUDGES[SVM], X, y, X_test) == y_test).mean()
     values = svm, np.mean([opinion.argmax(1) == y_test for opinion in opinions]), loss

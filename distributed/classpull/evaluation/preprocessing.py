@@ -13,7 +13,8 @@ from classpull.errors import InputError
 from classpull.estimators.base import Transformer
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.estimators.classifier import CentroidClassifier
-from classpull.estimators.inputs import dense, read
+from classpull.estimators.inputs import read
+from classpull.numerics.algebra import dense
 
 
 def take_apart(estimator: Any) -> tuple[Pipeline | None, Transformer]:
@@ -60,4 +61,4 @@ class Preprocessing:
             X, self.codes, unlabelled
         )
         tested = [] if X_test is None else [dense(read(checker, X_test))]
-        return np.concatenate([prepared.X, *tested]), prepared.unlabelled
+        return np.concatenate([dense(prepared.X), *tested]), prepared.unlabelled

@@ -12,18 +12,20 @@ from classpull.config import RayConfig
 from classpull.data.copies import linked
 from classpull.data.frames import as_vector
 from classpull.data.labels import encode_groups, encode_labels
+from classpull.data.splits import Split, labelled_splits
 from classpull.engines import execute
 from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
-from classpull.estimators.inputs import dense, read
-from classpull.estimators.splitting import Split, labelled_splits
+from classpull.estimators.inputs import read
 from classpull.evaluation.clustering import METRICS, STARTS
 from classpull.evaluation.preprocessing import Preprocessing, take_apart
 from classpull.evaluation.split import Data, Outcome, score_split
 from classpull.evaluation.verdict import AFTER, Verdict, balanced, estimate, hits, judge
 from classpull.io.location import Location
-from classpull.planning import Shape, make_plan
+from classpull.numerics.algebra import dense
+from classpull.numerics.devices import plain_torch
+from classpull.planning import Shape, make_recipe
 from classpull.progress import display
 
 FOLDS = 5
@@ -45,6 +47,7 @@ class Evaluation:
         write_evaluation(Location.of(folder), title, self.metrics, self.details)
 
 
+@plain_torch()
 def evaluate(
     X: Any,
     y: Any,
@@ -79,8 +82,8 @@ def evaluate(
         preprocessing = Preprocessing(steps, checker, X, codes, X_test, X_unlabeled)
         X, X_test, X_unlabeled = preprocessing.parts(np.arange(len(codes)))
     prepared = checker.prepare(X, y, X_unlabeled)
-    table, labels, about = prepared.X, prepared.labels, prepared.account
-    make_plan(settings, Shape(about["labelled_rows"], 0, table.shape[1], len(labels.classes)))
+    table, labels, about = dense(prepared.X), prepared.labels, prepared.account
+    make_recipe(settings, Shape(about["labelled_rows"], 0, table.shape[1], len(labels.classes)))
     n = len(table)
     own_groups = np.arange(n) if groups is None else encode_groups(groups, n)
     if X_test is not None:

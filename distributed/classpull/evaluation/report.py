@@ -10,13 +10,13 @@ import jinja2
 import numpy as np
 
 from classpull import figures
-from classpull.core.numerics import even_sample
 from classpull.data.account import in_words
 from classpull.evaluation.classifiers import KERNEL_ROWS, NCA_ROWS, TUNING_CLASSES
 from classpull.evaluation.clustering import METRICS
 from classpull.evaluation.split import PLAIN_ROWS
 from classpull.evaluation.verdict import AFTER, BEFORE
 from classpull.io.location import Location
+from classpull.numerics.sampling import even_sample
 
 REPORT_FILES = ("report.html", "metrics.json")
 

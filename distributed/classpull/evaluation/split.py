@@ -9,14 +9,16 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
-from classpull.core.assembly import novelty_model
-from classpull.core.numerics import even_sample, sample
-from classpull.core.preparation import Rows, choose_lens
-from classpull.core.scaling import ColumnStats, plain_scaler
+from classpull import stages
+from classpull.data.rows import Rows
+from classpull.data.statistics import ColumnStats
 from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
 from classpull.evaluation.clustering import STARTS, cluster
 from classpull.evaluation.preprocessing import Preprocessing
-from classpull.planning import Shape, make_plan
+from classpull.features.table import scaled_columns
+from classpull.numerics.devices import CPU
+from classpull.numerics.sampling import even_sample, sample
+from classpull.planning import Shape, make_recipe
 
 MAPPED_ROWS, PLAIN_ROWS, PLAIN_CELLS = 4000, 30_000, 8_000_000
 """How much the classifiers train on. Those without the transform get more, since it has seen every row."""
@@ -29,7 +31,7 @@ class Data:
     X: np.ndarray
     codes: np.ndarray  # -1 where a row is unlabelled
     groups: np.ndarray
-    unlabelled: np.ndarray | None
+    unlabelled: Any
     image_shape: tuple[int, ...] | None
     preprocessing: Preprocessing | None = None
 
@@ -46,10 +48,14 @@ class Outcome:
 
 def classifier_scale(train: np.ndarray, pixels: bool) -> Callable[[np.ndarray], np.ndarray]:
     """Pixels go into [0, 1] and other columns are standardised, as `train` says. Missing cells get its mean."""
-    stats = ColumnStats.of(train)
-    scaler = plain_scaler(stats, "shared" if pixels else "standard")
-    offset = ((stats.mean - stats.low.min()) / scaler.spread).float() if pixels else 0
-    return lambda rows: (scaler(rows) + offset).numpy()
+    stats = ColumnStats.of_all(_as_rows(train), CPU)
+    scaled = scaled_columns(stats, shared=pixels)
+    offset = ((stats.mean - stats.low.min()) / scaled.spread).float() if pixels else 0
+    return lambda rows: (_as_rows(rows).map(scaled, CPU) + offset).numpy()
+
+
+def _as_rows(X: np.ndarray) -> Rows:
+    return Rows.of(X, np.zeros(len(X), int))
 
 
 def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, detailed: bool) -> Outcome:
@@ -112,11 +118,13 @@ def _unknown_class_auc(
     """Hide a class from a fit, and see whether novelty picks out its test rows. The networks play no part in it."""
     if (count := len(np.unique(y))) < 3 or len(classes := np.unique(y_test)) < 2:
         return None
-    plan = make_plan(fitted.settings(), Shape(len(y), 0, X.shape[1], count))
+    recipe = replace(make_recipe(fitted.settings(), Shape(len(y), 0, X.shape[1], count)), device="cpu")
 
     def auc(hidden: int) -> float:
-        rows = Rows(X[y != hidden], np.unique(y[y != hidden], return_inverse=True)[1], X[:0])
-        model = novelty_model(rows, choose_lens(rows, plan).scaler, plan.seed)
-        return roc_auc_score(y_test == hidden, model.novelty(X_test))
+        rows = Rows.of(X[y != hidden], np.unique(y[y != hidden], return_inverse=True)[1])
+        choice, _ = stages.fit_features(rows, recipe)
+        novelty = stages.fit_novelty(rows, choice, recipe.seed)
+        scores = _as_rows(X_test).map(lambda cells: novelty(choice.features(cells, clip=False)), CPU)
+        return roc_auc_score(y_test == hidden, scores.numpy())
 
     return float(np.mean([auc(hidden) for hidden in classes[sample(len(classes), HIDDEN_CLASSES, 0)]]))

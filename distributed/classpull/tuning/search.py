@@ -1,6 +1,5 @@
 """`tune`: search, pick a winner that has really earned it, and refit on all rows."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -10,7 +9,6 @@ import numpy as np
 from sklearn.base import clone
 
 from classpull.config import DEPTHS, RayConfig
-from classpull.core.validation import held_rows
 from classpull.engines import execute, is_private
 from classpull.engines.checkpoints import FOLDER, fingerprint, forget
 from classpull.errors import InputError
@@ -20,10 +18,11 @@ from classpull.io.location import Location
 from classpull.pipeline import Source
 from classpull.progress import display
 from classpull.tuning.space import Space, checked_space, default_space
+from classpull.tuning.study import Record, quiet_study
 from classpull.tuning.trial import RUNGS, Trials
+from classpull.validation import hold_out
 
 TRIALS = 30
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ def tune(
     ray = ray or shared.settings.ray or RayConfig()
     log, folder = None, None if checkpoints is None else Location.of(checkpoints)
     if folder:
-        name = f"search-{fingerprint(shared.rows, shared.plan({}), space)}"
-        log = folder / FOLDER / name / "trials.json"
+        name = f"search-{fingerprint(shared.rows, shared.recipe({}), space)}"
+        log = folder / FOLDER / name / "study.json"
     count = trials or (None if minutes else TRIALS)
 
     with display(verbose) as progress:
@@ -73,7 +72,7 @@ def tune(
     best = winner(records)
     # A private Ray has this machine's cores only, and starting another would take longer than the fit.
     estimator.set_params(**best, ray=None if is_private(ray) else ray, checkpoints=checkpoints, verbose=verbose)
-    estimator.fit_source(Source(shared.rows.labels, shared.rows), prepared.labels.classes, prepared.account)
+    estimator.fit_source(Source.of(shared.rows), prepared.labels.classes, prepared.account)
     estimator.clear_checkpoints()
     estimator.set_params(checkpoints=None)
     if folder:
@@ -106,32 +105,31 @@ def _prepared(X: Any, y: Any, estimator: Any, groups: Any, X_unlabeled: Any) -> 
     if y is None:
         raise InputError("Trials are scored on held-out labelled rows, and there are no labels.")
     rows = (prepared := estimator.prepare(X, y, X_unlabeled, groups)).rows()
-    plan = Trials(rows, estimator.settings()).plan({})
-    held_rows(rows, plan.seed, fold=1)  # refuses too few rows before Ray starts
-    settings = estimator.set_params(random_state=plan.seed).settings()
+    recipe = Trials(rows, estimator.settings()).recipe({})
+    hold_out(rows, recipe.seed, split=1)  # refuses too few rows before Ray starts
+    settings = estimator.set_params(random_state=recipe.seed).settings()
     # The trials are the search of the depth. They are measured against the paper's choice.
     return (
         estimator,
         prepared,
-        Trials(rows, settings.model_copy(update={"depth": 3}) if plan.search_width else settings),
+        Trials(rows, settings.model_copy(update={"depth": 3}) if recipe.other_sizes else settings),
     )
 
 
 def _search(
     engine: Any, shared: Trials, space: Space, count: int | None, minutes: float | None, log: Location | None
 ) -> list[Record]:
-    records: list[Record] = json.loads(log.read()) if log and log.exists() else []
     settings = shared.settings.model_copy(update={"device": engine.claim(shared.settings.device), "checkpoints": None})
+    with quiet_study(log) as study:
 
-    def keep(record: Record) -> None:
-        records.append(record)
-        if log:
-            log.write(json.dumps(records))
-        engine.progress("trials", len(records) / (count or len(records) + 1))
+        def keep(record: Record | None = None) -> None:
+            if record:
+                study.add(record)
+            engine.progress("trials", len(study.records) / (count or len(study.records) + 1))
 
-    engine.progress("trials", len(records) / (count or len(records) + 1))
-    if count is None or len(records) < count:
-        left = None if count is None else count - len(records)
-        engine.search(replace(shared, settings=settings), space, list(records), left, minutes, keep)
-    engine.progress("trials", 1)
-    return sorted(records, key=lambda record: bool(record["settings"]))
+        keep()
+        if count is None or len(study.records) < count:
+            left = None if count is None else count - len(study.records)
+            engine.search(replace(shared, settings=settings), space, study, left, minutes, keep)
+        engine.progress("trials", 1)
+        return sorted(study.records, key=lambda record: bool(record["settings"]))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from classpull.config import DEPTHS, CentroidSettings, Settings
+from classpull.config import ABOUT_THE_RUN, DEPTHS, CentroidSettings, Settings
 from classpull.errors import InputError, did_you_mean
 
 Space = dict[str, list[Any] | dict[str, Any]]
@@ -16,11 +16,8 @@ CENTROID: Space = {
     "learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
 }
 MAHALANOBIS: Space = {"depth": list(DEPTHS), "hidden_size": [64, 128, 256, 512]}
-SEARCHABLE = {
-    *("hidden_sizes", "latent_size", "autoencoder", "depth", "hidden_size", "n_components", "metric_rank"),
-    *("metric_weight", "label_weight", "epochs", "batch_size", "learning_rate", "weight_decay", "noise", "scaling"),
-}
-"""A trial scores the autoencoder's code, so only settings that shape it can be told apart."""
+NOT_SEARCHED = {*ABOUT_THE_RUN, "random_state", "unlabeled_value", "column_roles"}
+"""These say where a fit runs and what its data is. The best seed would be luck."""
 
 
 def default_space(settings: Settings) -> Space:
@@ -35,7 +32,7 @@ def default_space(settings: Settings) -> Space:
 
 def checked_space(space: Mapping[str, Any], settings: Settings) -> Space:
     """Validate every choice and every end of a range, as the setting's own type."""
-    known = sorted(SEARCHABLE & set(type(settings).model_fields))
+    known = sorted(set(type(settings).model_fields) - NOT_SEARCHED)
     if not space:
         raise InputError("The search space is empty.")
 

@@ -5,58 +5,61 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from classpull import pipeline, validation
 from classpull.config import Settings
-from classpull.core.numerics import sample
-from classpull.core.plan import Plan
-from classpull.core.preparation import Rows
-from classpull.core.validation import Split, held_out_scores, hold_out
-from classpull.planning import Shape, make_plan
+from classpull.data.rows import Rows
+from classpull.networks.mapper import Mapping
+from classpull.networks.training import Learning
+from classpull.numerics.sampling import sample
+from classpull.planning import Shape, make_recipe
+from classpull.recipes import CENTROID, Recipe
 
 FIRST_LOOK = 0.15
 """The share of the training steps that the first rung takes."""
 RUNGS = 3
+Trainable = TypeVar("Trainable", Learning, Mapping)
 
 
 @dataclass(frozen=True)
 class Trials:
-    """All that a search's trials share. Copies compare equal, so a worker's lessons outlive a trial."""
+    """All that a search's trials share. Copies compare equal, so a worker's training sets outlive a trial."""
 
     rows: Rows = field(compare=False)
     settings: Settings = field(compare=False)
     token: str = field(default_factory=lambda: secrets.token_hex(8))
 
-    def plan(self, changes: dict[str, Any]) -> Plan:
-        rows, settings = self.rows, type(self.settings).checked(dict(self.settings) | changes)
-        return make_plan(
-            settings, Shape(len(rows.labels), len(rows.unlabelled), rows.labelled.shape[1], rows.n_classes)
-        )
+    def recipe(self, changes: dict[str, Any]) -> Recipe:
+        return make_recipe(type(self.settings).checked(dict(self.settings) | changes), Shape.of(self.rows))
 
     def rungs(self, changes: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """A short run on one fold, then a full one, then a full one on a second fold."""
-        plan = self.plan(changes)
-        layers = len(plan.encoder_sizes) + 1 + len(plan.decoder_sizes)
+        """A short run on one split, then a full one, then a full one on a second split."""
+        recipe = self.recipe(changes)
 
         def result(rung: int, by_row: np.ndarray) -> dict[str, Any]:
             kept = by_row[sample(len(by_row), 5000, 0)].round(4).tolist()
+            layers = len(recipe.learning.sizes.layers)
             return {"rung": rung, "score": float(by_row.mean()), "layers": layers, "by_row": kept}
 
-        short = replace(plan.schedule, steps=math.ceil(plan.schedule.steps * FIRST_LOOK))
-        yield result(1, self._scores(0, replace(plan, schedule=short)))
-        yield result(2, first := self._scores(0, plan))
-        yield result(3, np.concatenate([first, self._scores(1, plan)]))
+        short = replace(recipe, learning=_short(recipe.learning), mapping=recipe.mapping and _short(recipe.mapping))
+        yield result(1, self._scores(0, short))
+        yield result(2, first := self._scores(0, recipe))
+        yield result(3, np.concatenate([first, self._scores(1, recipe)]))
 
-    def _scores(self, fold: int, plan: Plan) -> np.ndarray:
-        split = _split(self, fold, plan.scaling, bool(plan.label_weight))
-        if plan.noise is not None:
-            split = replace(split, lesson=replace(split.lesson, noise=plan.noise))
-        return held_out_scores(split, plan)
+    def _scores(self, split: int, recipe: Recipe) -> np.ndarray:
+        # What comes before the autoencoder is the same for every trial with these features and this teaching.
+        prepared, held = _prepared(self, split, replace(recipe, learning=CENTROID.learning, mapping=None))
+        run = pipeline.Run()
+        return validation.scores(pipeline.learn(run, prepared, recipe), run.engine.get(prepared.rows), held)
+
+
+def _short(part: Trainable) -> Trainable:
+    return replace(part, schedule=replace(part.schedule, steps=math.ceil(part.schedule.steps * FIRST_LOOK)))
 
 
 @lru_cache(maxsize=4)
-def _split(trials: Trials, fold: int, scaling: str, taught: bool) -> Split:
-    plan = replace(trials.plan({}), scaling=scaling, label_weight=float(taught), noise=None)
-    return hold_out(trials.rows, replace(plan, noise=0.0) if plan.paper else plan, fold)
+def _prepared(trials: Trials, split: int, recipe: Recipe) -> tuple[pipeline.Prepared, Rows]:
+    return pipeline.prepare_split(trials.rows, recipe, split)

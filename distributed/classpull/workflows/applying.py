@@ -34,7 +34,7 @@ def apply_model(
         raise InputError(f"--out should end in {', '.join(FORMATS)}, or with --ray be a new folder, but it is {out}.")
     check_free([where] if where.suffix else [], overwrite)
     estimator = load(model)
-    fitted, width = estimator.layout_, len(estimator.model_.scaler.mean)
+    fitted, width = estimator.layout_, estimator.model_.width
     vars(estimator).pop("feature_names_in_", None)  # columns are matched here, and arrays go in
     estimator.layout_, estimator.n_features_in_ = None, width
     opened = open_data(

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from classpull.core.preparation import Rows
 from classpull.data.account import account
+from classpull.data.gathering import gather
 from classpull.data.labels import Labels, encode_labels
+from classpull.data.rows import Rows
 from classpull.data.survey import Survey
 from classpull.errors import InputError
 from classpull.io.dataset import Dataset, Request
@@ -23,7 +24,6 @@ from classpull.io.reading import as_dataset, feature_batches, open_data
 from classpull.io.tables import TableFile
 from classpull.io.writing import check_free, check_output
 from classpull.pipeline import Source
-from classpull.rows import split_rows
 
 MODEL_FILES = (FILE_NAME, "summary.json")
 
@@ -87,8 +87,8 @@ def fit_to_folder(estimator: Any, given: set[str], request: Request, out: str, o
 def _fit_unread(estimator: Any, request: Request, data: Dataset) -> None:
     """The driver has checked the Parquet columns a few at a time. Only a worker holds them all."""
     assert data.layout is not None
-    labels = Labels.absent(len(data.X)) if data.y is None else encode_labels(data.y, estimator.unlabeled_value)
     others = sum(map(len, unlabelled_batches(request, data)))
+    labels = Labels.absent(len(data.X)) if data.y is None else encode_labels(data.y, estimator.unlabeled_value, others)
     portable = replace(
         request, data=_absolute(request.data), unlabeled=request.unlabeled and _absolute(request.unlabeled)
     )
@@ -104,7 +104,7 @@ def _absolute(data: str) -> str:
 
 def _read_rows(request: Request, like: Dataset, labels: Labels) -> Rows:
     X = np.concatenate(list(feature_batches(request, like)))
-    return split_rows(X, labels, read_unlabelled(request, like), like.groups)
+    return gather(X, labels, read_unlabelled(request, like), like.groups)
 
 
 def publish(estimator: Any, data: Dataset, folder: Location, overwrite: bool) -> dict[str, Any]:

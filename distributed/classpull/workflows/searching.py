@@ -7,7 +7,7 @@ import pyarrow as pa
 import yaml
 
 from classpull import figures
-from classpull.estimators.base import ABOUT_THE_RUN
+from classpull.config import ABOUT_THE_RUN
 from classpull.io.dataset import Request
 from classpull.io.location import Location
 from classpull.io.reading import read_dataset
@@ -26,7 +26,7 @@ from classpull.workflows.fitting import (
 from classpull.workflows.settings import METHODS
 
 SEARCH_FILES = (*MODEL_FILES, "best.yaml", "trials.csv", "score-by-depth.png")
-RUNG_NAMES = {1: "stopped after a short run", 2: "stopped after one fold", RUNGS: "finished"}
+RUNG_NAMES = {1: "stopped after a short run", 2: "stopped after one split", RUNGS: "finished"}
 
 
 def tune_to_folder(

@@ -9,13 +9,13 @@ import ray
 import ray.data
 import torch
 
-from classpull.core.numerics import pick_device, view
-from classpull.core.pairs import Fold, Pairing, fold_block
 from classpull.engines.ray.resources import Room
 from classpull.engines.ray.tasks import own_errors, watched
 from classpull.io.location import Location
 from classpull.io.tables import TableFile
 from classpull.io.writing import write_table
+from classpull.numerics.devices import on, pick_device
+from classpull.pairs import Fold, Pairing, fold_block
 
 TASKS_PER_SLOT = 2
 
@@ -64,10 +64,10 @@ def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa
 
 def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room) -> Iterator[Fold]:
     """One Dataset row stands for many blocks of pairs, which the same operator makes and folds."""
-    recipe, tasks = ray.put(pairing), min(pairing.n_blocks, TASKS_PER_SLOT * room.slots)
+    shared, tasks = ray.put(pairing), min(pairing.n_blocks, TASKS_PER_SLOT * room.slots)
 
     def fold_blocks(first: int) -> Iterator[pa.Table]:
-        table, pairs = view(ray.get(latents)).to(pick_device(device)), ray.get(recipe)
+        table, pairs = on(ray.get(latents), pick_device(device)), ray.get(shared)
         folds = [fold_block(pairs.block(index), table) for index in range(first, pairs.n_blocks, tasks)]
         rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
         targets = pa.FixedSizeListArray.from_arrays(targets.ravel(), targets.shape[1])

@@ -1,4 +1,4 @@
-"""The engine that runs the stages on a Ray cluster. A handle is an object reference."""
+"""The engine that runs the stages on a Ray cluster. A reference is one of Ray's."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -9,15 +9,15 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from classpull.config import RayConfig
-from classpull.core.autoencoder import Trained
-from classpull.core.pairs import Fold, Pairing
-from classpull.core.plan import Plan
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray import tasks
 from classpull.engines.ray.resources import Bundle, Patience, Room, fits
 from classpull.errors import InputError
 from classpull.io.location import Location
+from classpull.networks.training import Trained
+from classpull.pairs import Fold, Pairing
 from classpull.progress import Progress
+from classpull.recipes import Recipe
 
 RESTARTS = 3
 MOST_THREADS = 8
@@ -38,7 +38,7 @@ class RayEngine:
 
     def claim(self, device: str, workers: int = 1) -> str:
         """Wait for room for `workers`, decide on GPUs, and return the device that tasks should ask torch for."""
-        config = self.config
+        config, device = self.config, device.partition(":")[0]  # Ray chooses which GPU
         if (device, config.use_gpu) in [("cpu", True), ("cuda", False)]:
             raise InputError(f"device={device!r} contradicts use_gpu={config.use_gpu}.")
         offered = device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
@@ -51,7 +51,11 @@ class RayEngine:
 
     @property
     def room(self) -> Room:
-        return Room({"CPU": 1} | ({"GPU": self.config.gpu_fraction} if self.use_gpu else {}), self.patience)
+        return Room({"CPU": 1} | self._gpu_share, self.patience)
+
+    @property
+    def _gpu_share(self) -> Bundle:
+        return {"GPU": self.config.gpu_fraction} if self.use_gpu else {}
 
     def check_visible(self, where: Location) -> None:
         tasks.check_visible(where)
@@ -59,22 +63,31 @@ class RayEngine:
     def put(self, value: Any) -> ray.ObjectRef:
         return ray.put(value)
 
-    def get(self, handle: ray.ObjectRef) -> Any:
-        self._next_done([handle], {"CPU": self.threads})
+    def get(self, ref: ray.ObjectRef) -> Any:
+        self._next_done([ref], {"CPU": self.threads})
         with tasks.own_errors():
-            return ray.get(handle)
+            return ray.get(ref)
 
-    def run(self, function: Callable[..., Any], *args: Any) -> ray.ObjectRef:
+    def run(self, function: Callable[..., Any], *args: Any, gpu: bool = False) -> ray.ObjectRef:
+        return self._run(function, args, gpu, pair=False)[0]
+
+    def run_pair(self, function: Callable[..., Any], *args: Any) -> tuple[ray.ObjectRef, ray.ObjectRef]:
+        first, second = self._run(function, args, gpu=True, pair=True)
+        return first, second
+
+    def _run(self, function: Callable[..., Any], args: tuple, gpu: bool, pair: bool) -> list[ray.ObjectRef]:
+        room = Room({"CPU": self.threads} | (self._gpu_share if gpu else {}), self.patience)
         name = getattr(function, "__name__", "read_rows")
-        call = tasks.call.options(num_cpus=self.threads, num_returns=2, name=name, scheduling_strategy=self.place)
-        value, node = call.remote(self.threads, function, *args)
+        call = tasks.call.options(**room.options, num_returns=2 + pair, name=name, scheduling_strategy=self.place)
+        *values, node = call.remote(self.threads, pair, function, *args)
         # This raises the task's error without fetching its value. The next stage's data is on that node.
-        self.place = NodeAffinitySchedulingStrategy(self.get(node), soft=True, _spill_on_unavailable=True)
-        return value
+        found = self.get(self._next_done([node], room.needs))
+        self.place = NodeAffinitySchedulingStrategy(found, soft=True, _spill_on_unavailable=True)
+        return values
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
         call = tasks.call.options(**self.room.options, name=function.__name__, scheduling_strategy="SPREAD")
-        pending = {call.remote(1, function, *args): index for index, args in enumerate(calls)}
+        pending = {call.remote(1, False, function, *args): index for index, args in enumerate(calls)}
         try:
             while pending:
                 done = self._next_done(list(pending), self.room.needs)
@@ -85,7 +98,7 @@ class RayEngine:
             for unwanted in pending:
                 ray.cancel(unwanted)
 
-    def train(self, lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints) -> Trained:
+    def train(self, data: ray.ObjectRef, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
         from ray.train import TrainingFailedError
 
         from classpull.engines.ray.data import start_helpers
@@ -98,21 +111,21 @@ class RayEngine:
             self.progress("autoencoder", done)
 
         def attempt() -> Trained:
-            trained = train_autoencoder(lesson, plan, checkpoints, bundles, tick)
-            if plan.regressor_schedule:
-                tasks.warm_up(self.room, "classpull.engines.ray.data", "classpull.core.latents")
+            trained = train_autoencoder(data, recipe, checkpoints, bundles, tick)
+            if recipe.mapping:
+                tasks.warm_up(self.room, "classpull.engines.ray.data", "classpull.stages")
                 start_helpers(self.room)
             return trained
 
         for _ in range(RESTARTS):
             with suppress(TrainingFailedError):
                 return attempt()
-            # A lost node may have held the lesson. Had Train restarted the workers itself, they could
+            # A lost node may have held the training set. Had Train restarted the workers itself, they could
             # hold every CPU while they wait for the task that would rebuild it.
-            self.run(bool, lesson)
+            self.run(bool, data)
         return attempt()
 
-    def slice_size(self, plan: Plan) -> int:
+    def slice_size(self, recipe: Recipe) -> int:
         """The same whatever the nodes, so that finished slices still count after one is lost."""
         return 16
 
@@ -136,7 +149,7 @@ class RayEngine:
     def _worker(self, threads: int) -> Bundle:
         return {"CPU": float(threads)} | ({"GPU": 1.0} if self.use_gpu else {}) | self.config.resources
 
-    def _next_done(self, handles: list[ray.ObjectRef], needs: Bundle) -> ray.ObjectRef:
-        while not (done := ray.wait(handles, timeout=2, fetch_local=False)[0]):
+    def _next_done(self, refs: list[ray.ObjectRef], needs: Bundle) -> ray.ObjectRef:
+        while not (done := ray.wait(refs, timeout=2, fetch_local=False)[0]):
             self.patience.watch([needs])
         return done[0]

@@ -16,12 +16,13 @@ from classpull.io.location import Location
 
 
 @ray.remote(max_retries=5, max_calls=0)  # by default each GPU task would get a new process
-def call(threads: int, function: Callable[..., Any], *args: Any) -> tuple[Any, str]:
-    """The function's result, and the node that it ran on."""
+def call(threads: int, pair: bool, function: Callable[..., Any], *args: Any) -> tuple:
+    """The function's result, or each of a `pair` of them, and then the node that it ran on."""
     import torch
 
-    torch.set_num_threads(threads)
-    return function(*args), ray.get_runtime_context().get_node_id()
+    torch.set_num_threads(threads)  # the process is Ray's worker, and no caller's
+    result = function(*args)
+    return *(result if pair else [result]), ray.get_runtime_context().get_node_id()
 
 
 @ray.remote(max_calls=0)

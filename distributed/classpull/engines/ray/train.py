@@ -16,17 +16,17 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from torch import distributed
 
-from classpull.core.autoencoder import Trained
-from classpull.core.numerics import pick_device
-from classpull.core.plan import Plan
 from classpull.engines.base import train_worker
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray.resources import Bundle
 from classpull.engines.ray.tasks import watched
+from classpull.networks.training import Trained
+from classpull.numerics.devices import pick_device
+from classpull.recipes import Recipe
 
 
 def train_autoencoder(
-    lesson: ray.ObjectRef, plan: Plan, checkpoints: Checkpoints, bundles: list[Bundle], tick: Callable[[float], None]
+    data: ray.ObjectRef, recipe: Recipe, checkpoints: Checkpoints, bundles: list[Bundle], tick: Callable[[float], None]
 ) -> Trained:
     """`tick` hears the share done a few times a second, and may raise to give up."""
     name = f"classpull-{secrets.token_hex(8)}"
@@ -34,7 +34,7 @@ def train_autoencoder(
     with tempfile.TemporaryDirectory() as scratch:
         # Not TorchTrainer: its rendezvous listens on every interface, even for one worker.
         trainer = DataParallelTrainer(
-            lambda: _worker(ray.get(lesson), plan, checkpoints, threads, name),
+            lambda: _worker(ray.get(data), recipe, checkpoints, threads, name),
             scaling_config=train.ScalingConfig(
                 num_workers=len(bundles), use_gpu="GPU" in bundles[0], resources_per_worker=bundles[0]
             ),
@@ -46,13 +46,13 @@ def train_autoencoder(
             _internal_kv_del(name)
 
 
-def _worker(lesson: Any, plan: Plan, checkpoints: Checkpoints, threads: int, name: str) -> bytes:
+def _worker(data: Any, recipe: Recipe, checkpoints: Checkpoints, threads: int, name: str) -> bytes:
     """Returns its result pickled, or Train's controller would import torch just to pass it on."""
     torch.set_num_threads(threads)
     rank, world = train.get_context().get_world_rank(), train.get_context().get_world_size()
     if world > 1:
-        _join_process_group(rank, world, "nccl" if pick_device(plan.device).type == "cuda" else "gloo")
-    trained = train_worker(lesson, plan, checkpoints, lambda _, done: _internal_kv_put(name, str(done)), rank, world)
+        _join_process_group(rank, world, "nccl" if pick_device(recipe.device).type == "cuda" else "gloo")
+    trained = train_worker(data, recipe, checkpoints, lambda _, done: _internal_kv_put(name, str(done)), rank, world)
     return pickle.dumps(trained)
 
 

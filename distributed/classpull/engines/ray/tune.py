@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import logging
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -35,16 +34,13 @@ def _trial(config: dict[str, Any], trials: Any) -> None:
 class _Searcher(OptunaSearch):
     """Suggests the defaults first. Optuna takes only scalar choices, so it sees each as JSON."""
 
-    def __init__(self, space: dict[str, Any], earlier: list[Record], seed: int) -> None:
+    def __init__(self, space: dict[str, Any], study: Any, seed: int) -> None:
         self.choices = {name for name, domain in space.items() if isinstance(domain, list)}
-        self.defaults_due = all(record["settings"] for record in earlier)
+        self.defaults_due = all(record["settings"] for record in study.records)
         self.defaults_id = ""
         distributions = {name: _distribution(domain) for name, domain in space.items()}
-        super().__init__(distributions, "score", "max", seed=seed + len(earlier))
-        for record in earlier:
-            if record["settings"] and record["score"] is not None:
-                point = {k: json.dumps(v) if k in self.choices else v for k, v in record["settings"].items()}
-                self.add_evaluated_point(point, record["score"])
+        seed += len(study.study.trials)  # or a resumed search would try the same settings again
+        super().__init__(distributions, "score", "max", study_name=study.name, storage=study.storage, seed=seed)
 
     def suggest(self, trial_id: str) -> dict[str, Any]:
         if self.defaults_due:
@@ -96,20 +92,18 @@ def run_search(
     room: Room,
     trials: Any,
     space: dict[str, Any],
-    earlier: list[Record],
+    study: Any,
     count: int | None,
     minutes: float | None,
     keep: Callable[[Record], None],
 ) -> None:
     """Run `count` more trials, or until `minutes` pass. `keep` hears of each as it ends."""
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(logging.ERROR)
     # Tune prints a banner even at verbose=0.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tuner = tune.Tuner(
             tune.with_resources(as_trainable(trials), tune.PlacementGroupFactory([room.needs])),
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(space, earlier, trials.settings.random_state),
+                search_alg=_Searcher(space, study, trials.settings.random_state),
                 scheduler=_Scheduler("budget", "score", "max", max_t=KEPT_SHARE**2, reduction_factor=KEPT_SHARE),
                 num_samples=count or -1,
                 time_budget_s=minutes and minutes * 60,
@@ -123,7 +117,4 @@ def run_search(
                 failure_config=tune.FailureConfig(max_failures=1),
             ),
         )
-        try:
-            watched(tuner.fit, room.watch)
-        finally:
-            optuna.logging.set_verbosity(verbosity)
+        watched(tuner.fit, room.watch)

@@ -1,1 +1,0 @@
-"""The mathematics, in torch and NumPy: no Ray, no files."""

@@ -1,0 +1,1 @@
+"""How the networks see a row. One file a kind of data."""

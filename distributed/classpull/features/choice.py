@@ -1,0 +1,67 @@
+"""Choosing among candidate features, by validation on the labelled rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from classpull.data.rows import Rows
+from classpull.data.splits import assign_splits
+from classpull.data.statistics import ColumnStats
+from classpull.features.base import Candidate, Features, Relevance, relevance
+from classpull.numerics.algebra import squared_distances
+from classpull.numerics.devices import on
+from classpull.numerics.parts import Part
+
+VALIDATED_ROWS, FITTED_ROWS, SPLITS = 1000, 3000, 5
+
+
+@dataclass(frozen=True)
+class Choice(Part):
+    name: str
+    stats: ColumnStats
+    features: Features
+    relevance: Relevance | None = None  # if the labels weigh the features
+
+
+def choose_features(rows: Rows, candidates: Sequence[Candidate], device: torch.device, seed: int) -> Choice:
+    """The best of the candidates for these labelled rows, fitted. A sole candidate is taken whatever the data."""
+    stats = ColumnStats.of(rows, device)
+    best, *rivals = [candidate for candidate in candidates if candidate.suits(stats)] or candidates
+    if rivals:
+        some = rows.even_sample(VALIDATED_ROWS, seed)
+        cells, labels = stats.tamed(some.tensor(device)), on(some.labels, device)
+        splits = on(assign_splits(some.labels, some.groups, SPLITS, seed), device)
+        losses = [c.handicap * _loss(c.fit(stats, cells)(cells), labels, splits, c.steepness) for c in (best, *rivals)]
+        best = (best, *rivals)[np.argmin(losses)]
+
+    some = rows.sample(max(FITTED_ROWS, (1 << 23) // rows.width), seed)
+    features = best.fit(stats, cells := stats.tamed(some.tensor(device)))
+    if not best.steepness:
+        return Choice(best.name, stats, features)
+    weights = relevance(features(cells), on(some.labels, device), rows.n_classes, best.steepness)
+    return Choice(best.name, stats, features.weighted(weights), Relevance(weights, best.steepness))
+
+
+def _loss(features: Tensor, labels: Tensor, splits: Tensor, steepness: float) -> float:
+    """The held-out squared error of one middling kernel ridge."""
+    targets, loss = F.one_hot(labels).float(), 0.0
+    gram = None if steepness else _kernel(features)
+    for split in splits.unique():
+        held = splits == split
+        if steepness:  # the weights come from labels, so each split needs its own
+            gram = _kernel(features * relevance(features[~held], labels[~held], targets.shape[1], steepness))
+        assert gram is not None
+        seen = gram[~held][:, ~held]
+        seen.diagonal().add_(0.05)
+        scores = gram[held][:, ~held] @ torch.linalg.solve(seen, targets[~held])
+        loss += float((scores.clamp(0, 1) - targets[held]).square().sum())
+    return loss
+
+
+def _kernel(features: Tensor) -> Tensor:
+    table = squared_distances(features, features)
+    return table.div_(-2 * table.mean().clamp(min=1e-12)).exp_().add_(1)

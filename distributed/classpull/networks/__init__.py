@@ -1,0 +1,1 @@
+"""The autoencoder and the regressors, and their training."""

@@ -1,0 +1,1 @@
+"""Tensor plumbing that knows nothing of the method: devices, random numbers, linear algebra, saved parts."""

@@ -1,0 +1,108 @@
+"""The methods as values. A stage reads its own part of a recipe, and never asks which method it serves."""
+
+from dataclasses import dataclass, replace
+
+from classpull.features.base import Candidate
+from classpull.features.table import Scaling
+from classpull.networks.autoencoder import Sizes
+from classpull.networks.decoder import Refit
+from classpull.networks.descent import Schedule
+from classpull.networks.mapper import Mapping
+from classpull.networks.training import Learning, training_error, validation_loss
+from classpull.teachers.graph import GraphTeacher
+from classpull.teachers.kernel import KernelTeacher
+from classpull.teachers.training_set import Teaching
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """`planning.py` adapts one of those below to the user's settings and to the data's shape."""
+
+    features: tuple[Candidate, ...]
+    teaching: Teaching
+    learning: Learning
+    mapping: Mapping | None = None
+    """None: the code is the output."""
+    refit: Refit | None = None
+    """None: the decoder stays as it was trained."""
+    other_sizes: tuple[Sizes, ...] = ()
+    """If there are any, validation chooses the autoencoder's sizes among these."""
+    device: str = "auto"
+    seed: int = 0
+
+
+SCALINGS = (
+    Scaling("standard"),
+    Scaling("relevance", steepness=1),
+    Scaling("selective", steepness=2.5, handicap=1.25),  # a few chosen columns are often a fluke of few rows
+    Scaling("shared", shared=True),
+    Scaling("relevance-root", root=True, steepness=1),
+    Scaling("shared-root", shared=True, root=True),
+)
+PIXELS = Scaling("shared", shared=True, handicap=1.25)
+"""The rival of edge maps, which will also gain from warps."""
+GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
+SPAN_ROWS = 3000
+
+MANY_LABELS = 4000
+"""Beyond this many the network learns better without the kernel teacher."""
+
+CENTROID = Recipe(
+    features=SCALINGS,
+    teaching=Teaching(teachers=(KernelTeacher(), *GRAPHS), made_up_rows=16_000, span_rows=SPAN_ROWS),
+    learning=Learning(
+        sizes=Sizes((256, 256), 32, (256,)),
+        schedule=Schedule(steps=1000, batch_size=256, learning_rate=4e-3, weight_decay=0.05),
+        label_weight=1,
+        labelled_share=0.125,
+        rebuilt_rows=64,
+    ),
+    mapping=Mapping(
+        schedule=Schedule(steps=800, batch_size=256, learning_rate=0.08, weight_decay=0.01),
+        guessed_rows=True,
+        pull_from_classes=33,
+        bounded=True,
+    ),
+    refit=Refit(blend_weight=10),
+)
+M_AE = replace(CENTROID, learning=replace(CENTROID.learning, metric_weight=1), mapping=None, refit=Refit())
+
+FIRST_PAPER = Recipe(
+    features=tuple(
+        replace(scaling, normalised=False) for scaling in SCALINGS if scaling.name in ("standard", "shared")
+    ),
+    teaching=Teaching(),
+    learning=Learning(
+        sizes=CENTROID.learning.sizes,
+        schedule=Schedule(steps=1000, batch_size=256, learning_rate=1e-3, one_cycle=False),
+        noise=0,
+    ),
+    # Adam from 0.001, for as many steps as a few passes over the pairs would take.
+    mapping=Mapping(schedule=Schedule(steps=1500, batch_size=200, learning_rate=1e-3), weigh_by_pairs=True),
+)
+SECOND_PAPER = replace(
+    FIRST_PAPER, learning=replace(FIRST_PAPER.learning, metric_weight=1, criterion=training_error), mapping=None
+)
+
+
+def without_labels(recipe: Recipe) -> Recipe:
+    """The labels do not shape the encoder."""
+    return replace(
+        recipe,
+        features=recipe.features[:1],
+        teaching=replace(recipe.teaching, teachers=(), made_up_rows=0),
+        learning=replace(recipe.learning, labelled_share=None, rebuilt_rows=None),
+        mapping=recipe.mapping and replace(recipe.mapping, guessed_rows=False, pull_from_classes=None),
+    )
+
+
+def with_many_labels(recipe: Recipe) -> Recipe:
+    """Some labels validate the network, and it joins the graph in guessing the unlabelled rows' classes."""
+    graphs = tuple(teacher for teacher in recipe.teaching.teachers if teacher == GRAPHS[0])
+    return replace(
+        recipe,
+        teaching=replace(recipe.teaching, teachers=graphs, made_up_rows=0, validation_rows=2000),
+        learning=replace(
+            recipe.learning, labelled_share=0.5, self_trust=1, criterion=recipe.learning.criterion or validation_loss
+        ),
+    )

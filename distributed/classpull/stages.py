@@ -1,0 +1,85 @@
+"""The pipeline's stages as an engine calls them: each takes its inputs to the recipe's device."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from classpull import pairs
+from classpull.data.rows import Rows
+from classpull.features.choice import Choice, choose_features
+from classpull.model import Model
+from classpull.networks import latents, mapper, regressors
+from classpull.networks.autoencoder import Dense
+from classpull.networks.decoder import refit_output
+from classpull.networks.metric import unit_volume
+from classpull.networks.training import Trained
+from classpull.novelty import Novelty, UsualCells
+from classpull.numerics.devices import CPU, on, pick_device
+from classpull.recipes import Recipe
+from classpull.teachers.training_set import TrainingSet, make_training_set
+
+NOVELTY_ROWS = 10_000
+
+
+def fit_features(rows: Rows, recipe: Recipe) -> tuple[Choice, str]:
+    """Also returns the name of the chosen features."""
+    choice = choose_features(rows.labelled, recipe.features, pick_device(recipe.device), recipe.seed)
+    return choice, choice.name
+
+
+def teach(rows: Rows, choice: Choice, recipe: Recipe) -> tuple[TrainingSet, int]:
+    """Also returns how many unlabelled rows the training set holds."""
+    data = make_training_set(rows, choice.to(pick_device(recipe.device)), recipe.teaching, recipe.seed)
+    return data, data.n_unlabelled
+
+
+def encode(data: TrainingSet, trained: Trained, recipe: Recipe) -> tuple[latents.Encoded, np.ndarray]:
+    """Also returns the labelled rows' latents alone, which are all that the fold needs."""
+    device = pick_device(recipe.device)
+    encoded = latents.encode_rows(data.to(device), trained.network.to(device), recipe.seed)
+    return encoded, encoded.latents.cpu().numpy()
+
+
+def make_examples(encoded: latents.Encoded, fold: pairs.Fold, recipe: Recipe) -> regressors.Examples:
+    assert recipe.mapping is not None
+    return mapper.make_examples(encoded.to(pick_device(recipe.device)), fold, recipe.mapping, recipe.seed)
+
+
+def train_slice(examples: regressors.Examples, features: range, recipe: Recipe) -> regressors.Slice:
+    assert recipe.mapping is not None
+    own = replace(examples, targets=examples.targets[:, features.start : features.stop]).to(pick_device(recipe.device))
+    return regressors.train(own, features, recipe.mapping.schedule, recipe.learning.precision, recipe.seed)
+
+
+def fit_novelty(rows: Rows, choice: Choice, seed: int) -> Novelty:
+    some, device = rows.labelled.even_sample(NOVELTY_ROWS, seed), choice.stats.mean.device
+    features = some.map(lambda cells: choice.features(choice.stats.tamed(cells)), device)
+    return Novelty.fit(features, on(some.labels, device), seed)
+
+
+def assemble(
+    rows: Rows, choice: Choice, encoded: latents.Encoded, slices: list[regressors.Slice], recipe: Recipe
+) -> Model:
+    """The trained parts become one model, on the CPU, that reads and writes the user's own columns."""
+    device = pick_device(recipe.device)
+    choice, encoded = choice.to(device), encoded.to(device)
+    network, basis, stats, mapped_by = encoded.network, encoded.basis, choice.stats, None
+    if recipe.refit:
+        output = refit_output(encoded, rows.labelled, stats, choice.features, recipe.refit, recipe.seed)
+        network = replace(network, decoder=(*network.decoder[:-1], output))
+    if basis is not None:
+        first = Dense(network.encoder[0].weight @ basis, network.encoder[0].bias)
+        network = replace(network, encoder=(first, *network.encoder[1:]))
+    if network.metric is not None:
+        network = replace(network, metric=unit_volume(network.metric if basis is None else basis.T @ network.metric))
+    if recipe.mapping:
+        mapped_by = mapper.Mapper.of(regressors.join(slices), encoded, recipe.mapping)
+    return Model(
+        features=choice.features,
+        varies=stats.high > stats.low,
+        autoencoder=network,
+        mapper=mapped_by,
+        novelty=fit_novelty(rows, choice, recipe.seed),
+        usual_cells=UsualCells.of(stats),
+        calibration=encoded.calibration,
+    ).mapped(lambda tensor: tensor.to(CPU).contiguous())

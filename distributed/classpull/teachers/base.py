@@ -1,0 +1,45 @@
+"""What a teacher is given, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from torch import Tensor
+
+from classpull.data.rows import Rows
+from classpull.numerics.devices import on
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A fit's rows, with their features."""
+
+    rows: Rows  # the labelled ones
+    validated: Tensor  # (v,): the places among them on which opinions are scored. It may be empty.
+    labelled: Tensor  # (n, width): their features, or shorter coordinates with the same distances
+    everything: Tensor  # (n + u, features): the labelled and then the unlabelled rows' features in full
+    seed: int
+
+    @cached_property
+    def labels(self) -> Tensor:
+        return on(self.rows.labels, self.labelled)
+
+    @cached_property
+    def truth(self) -> Tensor:
+        """The classes of the validated rows."""
+        return self.labels[self.validated]
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """Class probabilities from one classifier. It has `predict`, or else knows only the `unlabelled` rows."""
+
+    held_out: Tensor  # (v, classes): for the validated rows, from fits that saw neither the row nor its group
+    predict: Callable[[Tensor], Tensor] | None = None  # for rows (m, width) like `Evidence.labelled`
+    unlabelled: Tensor | None = None  # (u, classes)
+
+
+class Teacher(Protocol):
+    def fit(self, evidence: Evidence) -> list[Opinion]:
+        """One opinion for each of its variants, or none if it has nothing to go on."""

@@ -1,0 +1,67 @@
+"""Scoring probabilities, and making them as sure as they are right."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from classpull.numerics.parts import Part
+
+FOR_SCORES = np.logspace(0, 1.7, 12).tolist()
+"""Sharpnesses for a regression's scores, which lie between about 0 and 1."""
+FOR_LOGITS = np.logspace(-1.5, 0.5, 25).tolist()
+UNVALIDATED = 10.0
+"""The sharpness of scores where no row can be held out."""
+
+
+def brier(probabilities: Tensor, labels: Tensor) -> float:
+    """The loss by which opinions are compared. Log loss would let a few hopeless rows decide."""
+    errors = probabilities - F.one_hot(labels, probabilities.shape[1])
+    return float(errors.square().sum()) / max(1, len(labels))
+
+
+def best_sharpness(scores: Tensor, labels: Tensor, options: Sequence[float] = FOR_SCORES) -> float:
+    """The factor that turns held-out `scores` (n, classes) into logits with the least log loss."""
+    if not len(labels):
+        return UNVALIDATED
+    return options[int(torch.stack([F.cross_entropy(scores * option, labels) for option in options]).argmin())]
+
+
+def sharpness_for(logits: Tensor, confidence: float) -> float:
+    """The factor on logits (n, classes) that gives the likeliest class this mean probability, or the nearest to it."""
+    options = np.logspace(-2, 0.5, 51).tolist()
+    found = torch.stack([(logits * option).softmax(1).amax(1).mean() for option in options])
+    return options[int((found - confidence).abs().argmin())]
+
+
+@dataclass(frozen=True)
+class Forecast(Part):
+    """What validation says of new rows."""
+
+    logits: Tensor  # (v, classes): what the teachers make of rows that they never saw
+    accuracy: float
+
+    @classmethod
+    def of(cls, held_out: Tensor, accuracy: float, labels: Tensor, n_groups: int) -> "Forecast":
+        """A few rows never prove perfection, and the best of many candidates beats guessing a little by luck."""
+        guessing = int(labels.bincount().max()) / len(labels)
+        lead, luck = (
+            (accuracy - guessing) * n_groups / (n_groups + 1.5),
+            2 * (guessing * (1 - guessing) / n_groups) ** 0.5,
+        )
+        return cls((held_out + 1e-3).log(), guessing + (lead * (1 - (luck / lead) ** 4) if lead > luck else 0))
+
+
+@dataclass(frozen=True)
+class Calibration(Part):
+    """From the head's logits to the probabilities that users see."""
+
+    sharpness: float
+    shares: Tensor  # (classes,): the answer for a row with no cells
+
+    def __call__(self, logits: Tensor, absent: Tensor) -> Tensor:
+        """`absent` (n,) is the share of each row's cells that are missing."""
+        return (logits * self.sharpness).softmax(1).lerp(self.shares.to(logits.dtype), absent[:, None] ** 3)

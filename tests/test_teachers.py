@@ -1,0 +1,91 @@
+"""Held-out opinions, the graph, and who gets a say."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.datasets import make_moons
+
+from classpull import recipes, stages
+from classpull.data.gathering import gather
+from classpull.data.labels import encode_labels
+from classpull.networks.training import Training
+from classpull.numerics.devices import CPU
+from classpull.numerics.neighbours import EXACT_ROWS, nearest
+from classpull.numerics.sampling import Random
+from classpull.teachers import kernel
+from classpull.teachers.base import Evidence
+from classpull.teachers.blending import blend
+from classpull.teachers.graph import Graph, spread_labels
+from helpers import blobs, quick, recipe_for
+
+
+def blended(X, y, unlabelled):
+    rows = gather(X, encode_labels(y), unlabelled)
+    everything = rows.tensor(CPU).float()
+    evidence = Evidence(rows.labelled, torch.arange(len(X)), everything[: len(X)], everything, 0)
+    opinions = [opinion for teacher in recipes.CENTROID.teaching.teachers for opinion in teacher.fit(evidence)]
+    return blend(opinions, evidence, everything[len(X) :])
+
+
+@pytest.mark.parametrize("groups", [torch.arange(24), torch.arange(24) % 9])
+def test_held_out_errors_equal_those_of_real_refits(groups):
+    rows, targets = Random(0, "test").normal(24, 5).double().split(3, 1)
+    gram = (-torch.cdist(rows, rows)).exp() + 0.1 * torch.eye(24)
+    values, vectors = (part.float() for part in torch.linalg.eigh(gram))
+    errors = kernel.held_out_errors(vectors / values, vectors, torch.linalg.solve(gram, targets).float(), groups)
+    for row in range(24):
+        seen = groups != groups[row]
+        refitted = gram[row, seen] @ torch.linalg.solve(gram[seen][:, seen], targets[seen])
+        torch.testing.assert_close(errors[row], (targets[row] - refitted).float(), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("count", [300, EXACT_ROWS + 1])
+def test_neighbours_are_the_nearest(count):
+    points = Random(0, "test").normal(count, 4)
+    exact = torch.cdist(points[:200].double(), points.double()).topk(6, largest=False)
+    assert (nearest(points, 5)[1][:200] == exact.indices[:, 1:]).float().mean() > 0.98
+
+
+def test_the_graph_is_symmetric_and_normalised():
+    matrix = Graph.of(Random(0, "test").normal(50, 3))(torch.eye(50))
+    torch.testing.assert_close(matrix, matrix.T)
+    assert float(torch.linalg.eigvalsh(matrix)[-1]) == pytest.approx(1, abs=1e-4)
+
+
+def test_labels_spread_along_the_graph_and_never_to_their_own_row():
+    """Two long parallel lines, labelled at opposite ends: the nearest label is the wrong one for most rows."""
+    along = torch.linspace(0, 10, 60)
+    first, second = (torch.stack([x, torch.full((60,), side)], 1) for x, side in ((along, 0.0), (10 - along, 2.0)))
+    graph = Graph.of(torch.cat([first[:3], second[:3], first[3:], second[3:]]))
+    held_out, rest = spread_labels(graph, torch.tensor([0, 0, 1, 1, 1, 1]), torch.arange(6) % 3)
+    assert held_out[2].tolist() == [1, 0]  # its own, wrong label does not count
+    assert rest.argmax(1).tolist() == [0] * 57 + [1] * 57
+
+
+def test_the_graph_gets_a_say_where_unlabelled_rows_have_structure():
+    X, y = make_moons(1000, noise=0.06, random_state=10)
+    found = blended(X[:14], y[:14], X[14:])
+    alone, helped = found.average.predict(torch.tensor(X[14:]).float()), found.final.unlabelled
+    assert found.gain > 0.3
+    assert (helped.argmax(1).numpy() == y[14:]).mean() > max(0.98, (alone.argmax(1).numpy() == y[14:]).mean())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_graph_gets_no_say_from_random_labels_saved_twice(seed):
+    X = np.random.default_rng(seed).normal(size=(560, 10))
+    assert blended(np.tile(X[:60], (2, 1)), np.arange(120) % 2, X[60:]).gain == 0
+
+
+def test_among_many_labels_the_unlabelled_rows_still_shape_the_classes(monkeypatch):
+    monkeypatch.setattr(recipes, "MANY_LABELS", 100)
+    (X, y), (unlabelled, _) = blobs([100, 100]), blobs([300, 300], seed=1)
+    rows = gather(X, encode_labels(y), unlabelled)
+    recipe = recipe_for(quick(precision="float32"), rows)
+    data, used = stages.teach(rows, stages.fit_features(rows, recipe)[0], recipe)
+    training = Training(data, recipe.learning, CPU, 0)
+    training.extras = training.extras.clone().requires_grad_()
+    training.network = training.network.mapped(torch.Tensor.detach)
+    training.loss(torch.arange(128), torch.Generator()).backward()
+    assert used == 600 and training.n_extras == 128
+    assert training.extras.grad.any(1).sum() > 100  # all that were drawn, less the repeats
+    assert (data.guesses.argmax(1).numpy() == np.repeat([0, 1], 300)).mean() > 0.95
