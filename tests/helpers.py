@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from sklearn.datasets import load_sample_images
 from sklearn.neighbors import NearestCentroid
 
 from classpull import CentroidTransformer
@@ -12,6 +13,7 @@ from classpull.io.reading import read_dataset
 from classpull.planning import Shape, make_recipe
 
 ROOT = Path(__file__).parent.parent
+PHOTO = (48, 48, 3)
 COMMAND = [sys.executable, "-m", "classpull"]
 
 
@@ -26,6 +28,15 @@ def blobs(sizes=(20, 20, 20), columns=5, seed=0, gap=4.0):
     y = np.repeat(np.arange(len(sizes)), sizes)
     centres = np.linalg.qr(np.random.default_rng(columns).normal(size=(columns, len(sizes))))[0].T * gap
     return centres[y] + np.random.default_rng(seed + 1000).normal(size=(len(y), columns)), y
+
+
+def photos(count):
+    """Patches of the flower and of the temple in two photographs that ship with scikit-learn."""
+    rng, pictures, y = np.random.default_rng(0), load_sample_images().images, np.arange(count) % 2
+    corners = [(rng.integers(130, 230), rng.integers(*[(80, 180), (220, 320)][label])) for label in y]
+    return np.stack(
+        [pictures[k][top : top + 96 : 2, left : left + 96 : 2] for k, (top, left) in zip(y, corners, strict=True)]
+    ), y
 
 
 def read(path, text=None, **request):

@@ -11,6 +11,7 @@ LAYERS = [
     {"evaluation", "tuning"},
     {"estimators"},
     {"pipeline"},
+    {"embedding"},
     {"engines"},
     {"io", "stages", "validation"},
     {"planning", "figures", "progress"},

@@ -19,7 +19,7 @@ from classpull.io.location import Location
 from classpull.io.tables import open_table
 from classpull.tuning.search import winner
 from classpull.tuning.study import Study
-from helpers import blobs, held_out_score, quick, ray_cluster
+from helpers import PHOTO, blobs, held_out_score, photos, quick, ray_cluster
 
 
 @pytest.fixture(scope="module")
@@ -134,6 +134,14 @@ def test_a_search_beats_poor_settings_and_stops_poor_trials_early(digits):
     assert min(trial["rung"] for trial in search.trials) == 1
     assert search.estimator.learning_rate == search.best["learning_rate"]
     assert held_out_score(search.estimator, X, y, X_test, y_test) > 0.8
+
+
+def test_photos_pass_the_backbone_on_the_nodes(monkeypatch):
+    X, y = photos(6)
+    monkeypatch.setattr("classpull.features.backbone._embeddings", seen_here := {})
+    fitted = quick(image_shape=PHOTO, ray="auto").fit(X, y)
+    assert not seen_here
+    assert (fitted.class_probabilities(X).argmax(1) == y).all() and len(seen_here) == 6
 
 
 def test_a_trial_scores_the_regressors_too(digits):

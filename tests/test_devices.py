@@ -17,6 +17,10 @@ FITS = {
     "table": (quick(**FEW, pairing="stream"), 400, True),
     "wide": (quick(**FEW, scaling="relevance"), 40, False),
     "image": (quick(**FEW, image_shape=(8, 8)), 60, True),
+    **{
+        name: (quick(**FEW, scaling=name), 30, True)
+        for name in ("mixed", "counts", "derivatives", "convolutions", "spectrum")
+    },
     "many labels": (quick(**FEW), 300, True),
     "preset": (quick(**FEW, preset="paper-wdbc"), 60, False),
     "m-AE": (MahalanobisAutoencoder(hidden_size=8, epochs=3, precision="float32"), 40, False),

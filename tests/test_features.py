@@ -69,7 +69,7 @@ def test_the_span_keeps_the_distances_of_new_rows_too():
 def test_the_small_basis_holds_the_telling_direction_that_the_leading_axes_miss():
     rows = Random(0, "test").normal(20, 100) * torch.linspace(3, 0.01, 100)
     telling = torch.eye(100)[-1] * torch.tensor([[1.0], [-1.0]])
-    plain, basis = small_basis(rows, None, 1, 0), small_basis(rows, telling, 8, 0)
+    plain, basis = small_basis(rows, 5, None, 1, 0), small_basis(rows, 5, telling, 8, 0)
     assert (len(plain), len(basis)) == (5, 8)
     assert plain[:, -1].norm() < 0.1 and basis[:, -1].norm() > 0.999
     torch.testing.assert_close(basis @ basis.T, torch.eye(8), atol=1e-4, rtol=0)

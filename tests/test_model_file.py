@@ -59,8 +59,10 @@ def test_dates_as_labels_survive(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "m").classes_, days)
 
 
-@pytest.mark.parametrize("name", ["table", "image", "many-classes", "mahalanobis"])
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [*product([1, 2], ["table", "image", "many-classes", "mahalanobis"]), (2, "signal"), (2, "mixed")],
+)
 def test_saved_models_still_give_their_output_also_when_saved_again(version, name, tmp_path):
     loaded, expected = (
         load(SAVED / f"format-{version}-{name}.safetensors"),

@@ -22,9 +22,10 @@ from helpers import blobs, quick, recipe_for
 def blended(X, y, unlabelled):
     rows = gather(X, encode_labels(y), unlabelled)
     everything = rows.tensor(CPU).float()
-    evidence = Evidence(rows.labelled, torch.arange(len(X)), everything[: len(X)], everything, 0)
-    opinions = [opinion for teacher in recipes.CENTROID.teaching.teachers for opinion in teacher.fit(evidence)]
-    return blend(opinions, evidence, everything[len(X) :])
+    evidence = Evidence(
+        rows.labelled, torch.arange(len(X)), everything[: len(X)], everything[len(X) :][:300], everything, 0
+    )
+    return blend(recipes.CENTROID.teaching.teachers, evidence, everything[len(X) :])
 
 
 @pytest.mark.parametrize("groups", [torch.arange(24), torch.arange(24) % 9])

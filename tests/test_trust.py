@@ -76,10 +76,10 @@ def test_a_wide_models_file_does_not_complete_a_training_row(estimator, tmp_path
 
 
 def test_sparse_unlabelled_rows_are_never_made_dense_whole(monkeypatch):
-    X, largest, toarray = sparse.random(60, 5000, 0.01, format="csr", random_state=0), [], sparse.csr_matrix.toarray
+    X, largest, toarray = sparse.random(60, 20_000, 0.01, format="csr", random_state=0), [], sparse.csr_matrix.toarray
     monkeypatch.setattr(sparse.csr_matrix, "toarray", lambda rows: largest.append(rows.shape[0]) or toarray(rows))
-    fitted = quick(epochs=1).fit(X, np.arange(60) % 2, sparse.random(4000, 5000, 0.01, format="csr", random_state=1))
-    assert fitted.summary_["unlabelled_rows"] == 4000 and max(largest) < 1000
+    fitted = quick(epochs=1).fit(X, np.arange(60) % 2, sparse.random(1000, 20_000, 0.01, format="csr", random_state=1))
+    assert fitted.summary_["unlabelled_rows"] == 1000 and max(largest) < 300
 
 
 @pytest.mark.parametrize("apart", [False, True])

@@ -4,6 +4,7 @@ A value that the user gives comes first, then the preset's, then one that `plann
 """
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -14,7 +15,10 @@ from classpull.errors import InputError, did_you_mean
 Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Scaling = Literal["standard", "relevance", "selective", "shared", "relevance-root", "shared-root"]
+Scaling = Literal[
+    "standard", "relevance", "selective", "shared", "relevance-root", "shared-root", "mixed", "mixed-relevance",
+    "counts", "counts-relevance", "derivatives", "convolutions", "spectrum",
+]  # fmt: skip
 
 ABOUT_THE_RUN = ("ray", "checkpoints", "device", "verbose")
 """Settings that say where a fit ran. A saved model leaves them behind."""
@@ -48,6 +52,7 @@ class _Checked(BaseModel):
     def checked(cls, values: Mapping[str, Any]) -> Self:
         """Validate, and report every bad value at once."""
         plain = {k: v.tolist() if isinstance(v, np.generic | np.ndarray) else v for k, v in values.items()}
+        plain |= {k: str(v) for k, v in plain.items() if isinstance(v, PurePath)}
         try:
             return cls.model_validate(plain)
         except ValidationError as error:
@@ -110,6 +115,7 @@ class Settings(_Checked):
     noise: Weight | Auto = "auto"
     label_weight: Weight | Auto = "auto"
     scaling: Scaling | Auto = "auto"
+    signal_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=2)] | Auto | None = "auto"
     column_roles: dict[str, Literal["keep", "drop", "use", "categorical"]] | None = None
     unlabeled_value: int | float | str | None = "auto"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
@@ -137,6 +143,7 @@ class CentroidSettings(Settings):
     hidden_sizes: tuple[PositiveInt, ...] | PositiveInt | Auto = "auto"
     latent_size: PositiveInt | Auto = "auto"
     image_shape: Annotated[tuple[PositiveInt, ...], Field(min_length=2, max_length=3)] | None = None
+    backbone: str | None = "auto"
     autoencoder: Literal["plain", "mahalanobis"] = "plain"
     output: Literal["input", "latent"] = "input"
     partners: PositiveInt | None = None

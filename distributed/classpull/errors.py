@@ -1,7 +1,8 @@
 """The errors that callers can tell apart."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
@@ -14,6 +15,15 @@ class CellTypeError(InputError, TypeError):
 
 class ClusterError(RuntimeError):
     """The cluster cannot run the work: it is unreachable, or lacks resources or shared storage."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of a library that only one kind of data needs."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(f"This needs {error.name}. In a clone of classpull, run: pip install '.[{extra}]'") from None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from classpull.features.backbone import Embedder
 from classpull.features.base import Features
 from classpull.networks.autoencoder import Autoencoder
+from classpull.networks.decoder import Columns
 from classpull.networks.mapper import Mapper
 from classpull.novelty import Novelty, UsualCells
 from classpull.numerics.algebra import chunks, joined
@@ -26,8 +27,9 @@ SHORT_NAMES = {"features.": "scaler.", "autoencoder.": "", "mapper.regressors.":
 class Model(Part):
     """Its methods take a batch of rows (n, d) on its device. `apply` runs one over an array."""
 
+    columns: Columns
+    embedder: Embedder | None = None  # for photographs
     features: Features
-    varies: Tensor  # (d,) bool. A constant column comes out as its constant.
     autoencoder: Autoencoder
     mapper: Mapper | None = None  # None: the code is the output, as in the m-AE
     novelty: Novelty
@@ -36,14 +38,14 @@ class Model(Part):
 
     @property
     def width(self) -> int:
-        return len(self.varies)
+        return len(self.columns.mean)
 
     def filled(self, rows: Tensor) -> Tensor:
         """The rows themselves, with the training mean in each missing cell."""
-        return self.features.filled(rows)
+        return rows.where(~rows.isnan(), self.columns.mean.to(rows.dtype))
 
     def encode(self, rows: Tensor) -> Tensor:
-        return self.autoencoder.encode(self.features(rows))
+        return self.autoencoder.encode(self.features(self._inputs(rows)))
 
     def mapped_latents(self, rows: Tensor) -> Tensor:
         latents = self.encode(rows)
@@ -51,11 +53,7 @@ class Model(Part):
 
     def decode(self, latents: Tensor) -> Tensor:
         """Latents -> rows in the user's units, and in the latents' precision."""
-        outputs, scale = (
-            self.autoencoder.decode(latents.to(self.features.gain.dtype)),
-            self.features.spread * self.varies,
-        )
-        return torch.addcmul(self.features.mean.to(latents.dtype), outputs, scale.to(latents.dtype))
+        return self.columns.restored(self.autoencoder.decode(latents.to(self.features.gain.dtype)), latents.dtype)
 
     def transform(self, rows: Tensor) -> Tensor:
         return self.decode(self.mapped_latents(rows).to(rows.dtype))
@@ -67,7 +65,7 @@ class Model(Part):
         return logits.softmax(1)
 
     def novelty_of(self, rows: Tensor) -> Tensor:
-        score = self.novelty(self.features(rows, clip=False))
+        score = self.novelty(self.features(self._inputs(rows), clip=False))
         return score + self.usual_cells(rows) if self.usual_cells else score
 
     def apply(self, method: Callable[["Model", Tensor], Tensor], rows: Any) -> np.ndarray:
@@ -77,8 +75,11 @@ class Model(Part):
         """
         few = rows.dtype == np.float64 and rows.shape[0] <= 64 and rows.shape[1] <= 1024
         with plain_torch():
-            model, batches = self._in_float64 if few else self, (on(part, self.varies) for part in chunks(rows))
+            model, batches = self._in_float64 if few else self, (on(part, self.columns.mean) for part in chunks(rows))
             return joined((method(model, batch).to(batch.dtype).cpu() for batch in batches), rows.shape[0]).numpy()
+
+    def _inputs(self, rows: Tensor) -> Tensor:
+        return self.embedder(rows) if self.embedder else rows
 
     @cached_property
     def _in_float64(self) -> "Model":

@@ -11,6 +11,7 @@ import numpy as np
 
 from classpull import pairs, stages
 from classpull.data.rows import Rows
+from classpull.embedding import embedded
 from classpull.engines.base import Engine, Ref
 from classpull.engines.checkpoints import FOLDER, Checkpoints, fingerprint
 from classpull.engines.local import LocalEngine
@@ -28,6 +29,9 @@ def fit(engine: Engine, source: "Source", recipe: Recipe, folder: Location | Non
     recipe = replace(recipe, device=engine.claim(recipe.device, engine.num_workers))
     run, rows = Run(engine), source.load(engine)
     run.keep_work(folder, rows, recipe)
+    if recipe.photos:
+        with run.stage("backbone"):
+            rows = embedded(engine, rows, recipe.photos, recipe.device)
     if recipe.other_sizes:
         recipe = _best_sizes(run, rows, recipe)
     model = learn(run, prepare(run, rows, source.labels, recipe), recipe)

@@ -4,7 +4,7 @@ import math
 import secrets
 from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from classpull import limits, recipes
 from classpull.config import DEPTHS, CentroidSettings, MahalanobisSettings, Settings
@@ -12,6 +12,7 @@ from classpull.data.rows import Rows
 from classpull.errors import InputError
 from classpull.features.base import Candidate
 from classpull.features.image import Edges
+from classpull.features.signal import SHORTEST, Signal
 from classpull.networks.autoencoder import Sizes
 from classpull.networks.regressors import UNITS
 from classpull.recipes import Recipe
@@ -57,7 +58,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
         least = schedule.steps if latent <= 128 else 300  # the errors of many regressors average out
         steps, rate = min(3000, max(least, shape.labelled // 30)), schedule.learning_rate / math.sqrt(max(latent, 32))
         schedule = replace(schedule, steps=steps, learning_rate=rate)
-        recipe = replace(recipe, features=_image_candidates(settings.image_shape, shape.columns) or recipe.features)
+        recipe = _for_images(recipe, settings, shape.columns)
     assert recipe.mapping is not None
     return replace(
         recipe,
@@ -89,6 +90,7 @@ def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
 
 def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
     """With the settings that both methods have."""
+    recipe = replace(recipe, features=_for_signals(recipe.features, settings.signal_shape, shape.columns))
     candidates, label_weight = recipe.features, settings.value("label_weight", recipe.learning.label_weight)
     if not label_weight:
         recipe = recipes.without_labels(recipe)
@@ -96,7 +98,8 @@ def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
         recipe = recipes.with_many_labels(recipe)
     if (scaling := settings.value("scaling", None)) is not None:
         if not (chosen := tuple(candidate for candidate in candidates if candidate.name == scaling)):
-            raise InputError(f"scaling={scaling!r} is not the paper's: with a preset use 'standard' or 'shared'.")
+            names = ", ".join(repr(candidate.name) for candidate in candidates)
+            raise InputError(f"scaling={scaling!r} does not go with the preset or signal_shape. Choose from {names}.")
         recipe = replace(recipe, features=chosen)
 
     usual, rows = recipe.learning.schedule, shape.labelled + shape.unlabelled
@@ -121,16 +124,40 @@ def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
     return replace(recipe, learning=learning, device=settings.device, seed=seed)
 
 
+def _for_signals(candidates: tuple[Candidate, ...], given: Any, columns: int) -> tuple[Candidate, ...]:
+    others = tuple(candidate for candidate in candidates if not isinstance(candidate, Signal))
+    if given == "auto" or given is None:
+        return candidates if given and columns >= SHORTEST else others
+    length, channels = (*given, 1)[:2]
+    if length * channels != columns:
+        raise InputError(f"signal_shape={given} has {math.prod(given)} values, but the data has {columns} columns.")
+    if length < 8:
+        raise InputError(f"signal_shape={given} should be (length, channels), with a length of at least 8.")
+    return (*others, *(replace(c, shape=(length, channels)) for c in candidates if isinstance(c, Signal)))
+
+
 def _room_for(classes: int) -> int:
     return 32 if classes <= 16 else 64
 
 
-def _image_candidates(given: tuple[int, ...] | None, columns: int) -> tuple[Candidate, ...]:
+def _for_images(recipe: Recipe, settings: CentroidSettings, columns: int) -> Recipe:
+    given, backbone = settings.image_shape, settings.backbone
     if given is None:
-        return ()
+        if backbone not in ("auto", None):
+            raise InputError(f"backbone={backbone!r} is for images, so it needs image_shape.")
+        return recipe
+    if isinstance(settings.signal_shape, tuple):
+        raise InputError(
+            f"Rows are images or signals, but image_shape={given} and signal_shape={settings.signal_shape}."
+        )
     height, width, channels = shape = (*given, 1)[:3]
     if height * width * channels != columns:
         raise InputError(f"image_shape={given} has {math.prod(given)} values, but the data has {columns} columns.")
     if channels > min(height, width):
         raise InputError(f"image_shape={given} should be (height, width, channels), with the channels last.")
-    return (*(Edges(shape, cells) for cells in ([7, 12] if min(height, width) >= 32 else [7])), recipes.PIXELS)
+    if backbone == "auto":
+        backbone = recipes.DEFAULT_BACKBONE if channels in (3, 4) and min(height, width) >= recipes.PHOTO_SIDE else None
+    if backbone:
+        return replace(recipe, photos=recipes.Photos(backbone, shape), features=recipes.EMBEDDINGS)
+    grids = [7, 12] if min(height, width) >= 32 else [7]
+    return replace(recipe, features=(*(Edges(shape, cells) for cells in grids), recipes.PIXELS))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 from classpull.features.base import Candidate
+from classpull.features.mixed import Counts, Mixed
+from classpull.features.signal import Convolutions, Derivatives, Signal, Spectrum
 from classpull.features.table import Scaling
 from classpull.networks.autoencoder import Sizes
 from classpull.networks.decoder import Refit
@@ -11,13 +13,23 @@ from classpull.networks.mapper import Mapping
 from classpull.networks.training import Learning, training_error, validation_loss
 from classpull.teachers.graph import GraphTeacher
 from classpull.teachers.kernel import KernelTeacher
+from classpull.teachers.linear import LinearTeacher
 from classpull.teachers.training_set import Teaching
+from classpull.teachers.trees import ForestTeacher
+
+
+@dataclass(frozen=True)
+class Photos:
+    backbone: str
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """`planning.py` adapts one of those below to the user's settings and to the data's shape."""
 
+    photos: Photos | None = None
+    """If set, the features are made of the rows' embeddings."""
     features: tuple[Candidate, ...]
     teaching: Teaching
     learning: Learning
@@ -34,13 +46,29 @@ class Recipe:
 SCALINGS = (
     Scaling("standard"),
     Scaling("relevance", steepness=1),
-    Scaling("selective", steepness=2.5, handicap=1.25),  # a few chosen columns are often a fluke of few rows
+    Scaling("selective", steepness=2.5, doubt=1.25),  # a few chosen columns are often a fluke of few rows
     Scaling("shared", shared=True),
     Scaling("relevance-root", root=True, steepness=1),
     Scaling("shared-root", shared=True, root=True),
 )
-PIXELS = Scaling("shared", shared=True, handicap=1.25)
+SIGNALS = (
+    Signal("derivatives", Derivatives, for_spectra=0.4, for_series=0.9),
+    Signal("convolutions", Convolutions, for_spectra=0.8, for_series=0.5),
+    Signal("spectrum", Spectrum, for_spectra=1.2, for_series=1),
+)
+TABLES = (
+    *SCALINGS,
+    Mixed("mixed"),
+    Mixed("mixed-relevance", steepness=1),
+    Counts("counts"),
+    Counts("counts-relevance", 1),
+)
+PIXELS = Scaling("shared", shared=True, doubt=1.25)
 """The rival of edge maps, which will also gain from warps."""
+EMBEDDINGS = (Scaling("shared", shared=True),)
+DEFAULT_BACKBONE = "facebook/dinov2-small"
+PHOTO_SIDE = 32
+"""Colour images with at least this many pixels a side count as photographs."""
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
 SPAN_ROWS = 3000
 
@@ -48,8 +76,10 @@ MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
 
 CENTROID = Recipe(
-    features=SCALINGS,
-    teaching=Teaching(teachers=(KernelTeacher(), *GRAPHS), made_up_rows=16_000, span_rows=SPAN_ROWS),
+    features=(*TABLES, *SIGNALS),
+    teaching=Teaching(
+        teachers=(KernelTeacher(), LinearTeacher(), ForestTeacher(), *GRAPHS), made_up_rows=16_000, span_rows=SPAN_ROWS
+    ),
     learning=Learning(
         sizes=Sizes((256, 256), 32, (256,)),
         schedule=Schedule(steps=1000, batch_size=256, learning_rate=4e-3, weight_decay=0.05),

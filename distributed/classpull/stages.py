@@ -6,11 +6,12 @@ import numpy as np
 
 from classpull import pairs
 from classpull.data.rows import Rows
+from classpull.data.statistics import ColumnStats
 from classpull.features.choice import Choice, choose_features
 from classpull.model import Model
 from classpull.networks import latents, mapper, regressors
 from classpull.networks.autoencoder import Dense
-from classpull.networks.decoder import refit_output
+from classpull.networks.decoder import Columns, refit_output
 from classpull.networks.metric import unit_volume
 from classpull.networks.training import Trained
 from classpull.novelty import Novelty, UsualCells
@@ -23,13 +24,13 @@ NOVELTY_ROWS = 10_000
 
 def fit_features(rows: Rows, recipe: Recipe) -> tuple[Choice, str]:
     """Also returns the name of the chosen features."""
-    choice = choose_features(rows.labelled, recipe.features, pick_device(recipe.device), recipe.seed)
+    choice = choose_features(rows.labelled.inputs, recipe.features, pick_device(recipe.device), recipe.seed)
     return choice, choice.name
 
 
 def teach(rows: Rows, choice: Choice, recipe: Recipe) -> tuple[TrainingSet, int]:
     """Also returns how many unlabelled rows the training set holds."""
-    data = make_training_set(rows, choice.to(pick_device(recipe.device)), recipe.teaching, recipe.seed)
+    data = make_training_set(rows.inputs, choice.to(pick_device(recipe.device)), recipe.teaching, recipe.seed)
     return data, data.n_unlabelled
 
 
@@ -52,7 +53,7 @@ def train_slice(examples: regressors.Examples, features: range, recipe: Recipe) 
 
 
 def fit_novelty(rows: Rows, choice: Choice, seed: int) -> Novelty:
-    some, device = rows.labelled.even_sample(NOVELTY_ROWS, seed), choice.stats.mean.device
+    some, device = rows.labelled.inputs.even_sample(NOVELTY_ROWS, seed), choice.stats.mean.device
     features = some.map(lambda cells: choice.features(choice.stats.tamed(cells)), device)
     return Novelty.fit(features, on(some.labels, device), seed)
 
@@ -63,7 +64,9 @@ def assemble(
     """The trained parts become one model, on the CPU, that reads and writes the user's own columns."""
     device = pick_device(recipe.device)
     choice, encoded = choice.to(device), encoded.to(device)
-    network, basis, stats, mapped_by = encoded.network, encoded.basis, choice.stats, None
+    network, basis, mapped_by = encoded.network, encoded.basis, None
+    stats = ColumnStats.of(rows.labelled, device) if rows.embedder else choice.stats
+    spread = stats.std if recipe.refit else choice.features.spread * (stats.high > stats.low)
     if recipe.refit:
         output = refit_output(encoded, rows.labelled, stats, choice.features, recipe.refit, recipe.seed)
         network = replace(network, decoder=(*network.decoder[:-1], output))
@@ -75,8 +78,9 @@ def assemble(
     if recipe.mapping:
         mapped_by = mapper.Mapper.of(regressors.join(slices), encoded, recipe.mapping)
     return Model(
+        columns=Columns(stats.mean, spread),
+        embedder=rows.embedder,
         features=choice.features,
-        varies=stats.high > stats.low,
         autoencoder=network,
         mapper=mapped_by,
         novelty=fit_novelty(rows, choice, recipe.seed),

@@ -17,12 +17,15 @@ def _column(purpose: str) -> Any:
 
 Version = Annotated[bool, Option("--version", help="Print the version.")]
 Data = Annotated[
-    str, Argument(help="A CSV, TSV, xlsx, Parquet or NPZ file, an image, an IDX or image folder, or a dataset's name.")
+    str,
+    Argument(
+        help="A CSV, TSV, xlsx, Parquet, NPZ or h5ad file, an image, an IDX or image folder, or a dataset's name."
+    ),
 ]
 Model = Annotated[str, Argument(help="A model file, or the folder that holds it.")]
 OutFolder = Annotated[str, Option(metavar="DIR", help="A folder or URI for the results.")]
 OutFile = Annotated[
-    str, Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet or .npz file. With --ray, a folder too.")
+    str, Option(metavar="FILE", help="A .csv, .tsv, .xlsx, .parquet, .npz or .h5ad file. With --ray, a folder too.")
 ]
 Label = Annotated[Text, _column("The column of classes. An empty cell is an unlabelled row.")]
 Group = Annotated[Text, _column("Rows that share this column's value are held out together.")]

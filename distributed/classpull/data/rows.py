@@ -22,6 +22,8 @@ class Rows:
     all_labels: np.ndarray  # by row number: a class from 0, or -1
     all_groups: np.ndarray  # by row number: rows that share one stay on one side of every split
     numbers: np.ndarray  # of the rows in this subset
+    embedder: Any = None  # for photographs: what makes their embeddings
+    embeddings: np.ndarray | None = None  # by row number
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray, groups: np.ndarray | None = None, unlabelled: Any = None) -> "Rows":
@@ -52,6 +54,15 @@ class Rows:
     @property
     def n_classes(self) -> int:
         return int(self.labels.max()) + 1
+
+    @property
+    def inputs(self) -> "Rows":
+        """What features are made of: the rows' embeddings if they have any, and otherwise the rows."""
+        return (
+            self
+            if self.embeddings is None
+            else Rows((self.embeddings,), self.all_labels, self.all_groups, self.numbers)
+        )
 
     @property
     def labelled(self) -> "Rows":

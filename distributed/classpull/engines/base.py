@@ -52,6 +52,9 @@ class Engine(Protocol):
     def map(self, function: Callable[..., T], calls: Sequence[tuple]) -> Iterator[tuple[int, T]]:
         """Make independent calls. Yields each one's index and result as it ends."""
 
+    def map_batches(self, function: Callable[..., np.ndarray], count: int, *shared: Ref) -> Iterator[np.ndarray]:
+        """Stream `function(number, *shared)`, a matrix, for each number below `count`, in order."""
+
     def train(self, data: Ref[TrainingSet], recipe: Recipe, checkpoints: Checkpoints) -> Trained: ...
 
     def slice_size(self, recipe: Recipe) -> int:

@@ -43,6 +43,9 @@ class LocalEngine:
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
         return enumerate(function(*args) for args in calls)
 
+    def map_batches(self, function: Callable[..., Any], count: int, *shared: Any) -> Iterator[Any]:
+        return (function(number, *shared) for number in range(count))
+
     def train(self, data: Any, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
         return train_worker(data, recipe, checkpoints, self.progress)
 

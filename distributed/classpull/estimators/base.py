@@ -22,7 +22,7 @@ from classpull.data.survey import Survey
 from classpull.engines import execute
 from classpull.engines.checkpoints import forget
 from classpull.errors import InputError
-from classpull.estimators.inputs import read, read_for_fit
+from classpull.estimators.inputs import flat, read, read_for_fit
 from classpull.estimators.outputs import CONTAINERS, named
 from classpull.io.location import Location
 from classpull.io.model_file import read_model, write_model
@@ -95,7 +95,7 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
             raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None: no labels.")
         codes = None if y is None else number_labels(y, settings.unlabeled_value).codes
         from_files = isinstance(X, Survey)  # then the unlabelled rows are features already
-        found, names = read_for_fit(X, codes, settings.column_roles, grouped=groups is not None)
+        found, names = read_for_fit(flat(self, X), codes, settings.column_roles, grouped=groups is not None)
         self.remember_columns(found, names)
         if (n_rows := found.X.shape[0]) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")

@@ -8,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin
 from classpull.config import CentroidSettings, RayConfig
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
-from classpull.estimators.inputs import fitted_frame
+from classpull.estimators.inputs import fitted_frame, is_shaped
 from classpull.estimators.outputs import in_own_columns, named
 from classpull.model import Model
 
@@ -26,7 +26,13 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
     latent_size : int, default="auto"
         The code's width, and so the number of regressors.
     image_shape : (height, width) or (height, width, channels), default=None
-        Declares that rows are flattened images, which turns on the convolutional encoder and warps.
+        Declares that rows are flattened images, which turns on edge filters and warps, or a backbone.
+    backbone : str, path or None, default="auto"
+        A pretrained vision model: its name on the Hugging Face hub, or a folder. "auto" is DINOv2-small for
+        colour images of at least 32 pixels a side, and otherwise None: edge filters.
+    signal_shape : (length,) or (length, channels), "auto" or None, default="auto"
+        Declares that rows are spectra or series. "auto" tries signal features where neighbouring columns go
+        together, and None never does. X may be flat, or have the shape of the signals or the images.
     preset : str, default=None
         "paper-mnist", "paper-fashion-mnist", "paper-usps", "paper-mstar" or "paper-wdbc": the paper's
         method with its Table 2, and none of our additions.
@@ -49,7 +55,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
     label_weight : float, default="auto"
         How much the labels shape the encoder: 1 unless a preset is used, and 0 for not at all.
     scaling : str, default="auto"
-        "standard", "relevance", "selective", "shared", "relevance-root" or "shared-root". "auto" validates each.
+        The features, by one of the names in `docs/methods.md`. "auto" validates each that suits the data.
     column_roles : dict, default=None
         For a frame's columns whose role would be guessed wrongly: "keep", "drop", "use" or "categorical".
     unlabeled_value : default="auto"
@@ -90,6 +96,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         latent_size: int | str = "auto",
         *,
         image_shape: tuple[int, ...] | None = None,
+        backbone: Any = "auto",
         preset: str | None = None,
         autoencoder: str = "plain",
         output: str = "input",
@@ -104,6 +111,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         noise: float | str = "auto",
         label_weight: float | str = "auto",
         scaling: str = "auto",
+        signal_shape: tuple[int, ...] | str | None = "auto",
         column_roles: dict[Any, str] | None = None,
         unlabeled_value: Any = "auto",
         device: str = "auto",
@@ -133,7 +141,7 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         if self.layout_ and (frame := fitted_frame(self, X)) is not None:
             return in_own_columns(mapped, frame, self.layout_, container)
         if container == "default":
-            return mapped
+            return mapped.reshape(np.shape(X)) if is_shaped(self, X) else mapped
         return named(
             mapped, self.layout_.features if self.layout_ else [f"x{i}" for i in range(mapped.shape[1])], X, container
         )

@@ -41,6 +41,24 @@ def read_for_fit(
     return survey(table, given, classes, grouped=grouped), list(table.names)
 
 
+def is_shaped(estimator: Any, X: Any) -> bool:
+    """Whether each row of X has the shape of the estimator's images or signals, and is not flat."""
+    given = (getattr(estimator, name, None) for name in ("image_shape", "signal_shape"))
+    shapes = [tuple(shape) for shape in given if isinstance(shape, tuple | list)]
+    if (
+        not shapes
+        or len(own := tuple(np.shape(X[0]) if isinstance(X, list) and X else getattr(X, "shape", ())[1:])) < 2
+    ):
+        return False
+    if own not in (shapes[0], (*shapes[0], 1)):
+        raise InputError(f"Each row of X has the shape {own}, but the settings say {shapes[0]}.")
+    return True
+
+
+def flat(estimator: Any, X: Any) -> Any:
+    return np.asanyarray(frames.untensored(X)).reshape(len(X), -1) if is_shaped(estimator, X) else X
+
+
 def fitted_frame(estimator: Any, X: Any) -> Any:
     """X as a frame with the fit's names, checked as scikit-learn would, or None if X is just the features."""
     layout, frame = estimator.layout_, frames.as_frame(X)
@@ -67,7 +85,7 @@ def fitted_frame(estimator: Any, X: Any) -> Any:
 
 def read(estimator: Any, X: Any) -> Any:
     """The features of rows that a fitted estimator is given: a float array or a CSR matrix."""
-    layout = estimator.layout_
+    layout, X = estimator.layout_, flat(estimator, X)
     if (frame := fitted_frame(estimator, X)) is None:
         rows, width = _matrix(X), layout.n_features if layout else estimator.n_features_in_
         if rows.shape[1] != width or estimator.n_features_in_ == width:

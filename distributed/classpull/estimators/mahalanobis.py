@@ -75,6 +75,7 @@ class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: 
         weight_decay: float | str = "auto",
         noise: float | str = "auto",
         scaling: str = "auto",
+        signal_shape: tuple[int, ...] | str | None = "auto",
         column_roles: dict[Any, str] | None = None,
         unlabeled_value: Any = "auto",
         device: str = "auto",

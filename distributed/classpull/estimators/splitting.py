@@ -34,7 +34,7 @@ class LabelledKFold(BaseCrossValidator):
         codes = encode_labels(y, self.unlabeled_value).codes
         groups = np.arange(len(codes)) if groups is None else encode_groups(groups, len(codes))
         try:
-            rows = read_for_fit(X)[0].X
+            rows = read_for_fit(X.reshape(len(X), -1) if getattr(X, "ndim", 2) > 2 else X)[0].X
         except InputError:  # such as documents, which an earlier step of a pipeline turns into rows
             return labelled_splits(codes, groups, self.n_splits, self.random_state)
         if rows.shape[0] != len(codes):

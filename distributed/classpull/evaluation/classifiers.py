@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+from scipy.signal import savgol_filter
 from sklearn.base import clone
 from sklearn.covariance import ledoit_wolf_shrinkage
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances
@@ -18,7 +20,7 @@ from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from classpull.numerics.algebra import principal_axes
@@ -98,6 +100,31 @@ def _boosting(X: np.ndarray, y: np.ndarray) -> Any:
     return make_pipeline(SelectKBest(k=min(300, X.shape[1])), trees).fit(X, y)
 
 
+def _trees(y: np.ndarray) -> int:
+    """Each node of each tree holds a number for every class."""
+    return int(np.clip(10_000 // len(np.unique(y)), 20, 100))
+
+
+def pls_da(X: np.ndarray, y: np.ndarray, channels: int = 1) -> Any:
+    """The chemometrician's usual: SNV, a Savitzky-Golay derivative, PLS to the classes, and LDA on its scores."""
+
+    def derivative(rows: np.ndarray) -> np.ndarray:
+        signals = np.nan_to_num(rows).reshape(len(rows), -1, channels)
+        signals = (signals - signals.mean(1, keepdims=True)) / (signals.std(1, keepdims=True) + 1e-12)
+        return savgol_filter(signals, max(5, signals.shape[1] // 25 | 1), 2, 1, axis=1).reshape(len(rows), -1)
+
+    classes, slopes = np.unique(y), derivative(X)
+    count = max(1, min(len(classes) + 4, len(X) // 3, slopes.shape[1]))
+    pls = PLSRegression(count, scale=False).fit(slopes, y[:, None] == classes)
+    scores = pls.transform(slopes)
+    lda = LinearDiscriminantAnalysis("lsqr", lda_shrinkage(scores, y)).fit(scores, y)
+    return make_pipeline(FunctionTransformer(lambda rows: pls.transform(derivative(rows))), lda)
+
+
+def on_embeddings(X: np.ndarray, y: np.ndarray) -> Any:
+    return make_pipeline(StandardScaler(), LogisticRegression(max_iter=500)).fit(X, y)
+
+
 def lda_shrinkage(X: np.ndarray, y: np.ndarray) -> float:
     """Ledoit and Wolf's, within classes. LDA's own "auto" standardises, which ruins it on principal axes."""
     means = {label: X[y == label].mean(0) for label in np.unique(y)}
@@ -126,6 +153,9 @@ PEERS: dict[str, Fit] = {
     "logistic regression": lambda X, y: LogisticRegression(max_iter=500).fit(X, y),
     "tuned RBF SVM": lambda X, y: TunedSVM().fit(X, y),
     "gradient boosting": _boosting,
+    "random forest": lambda X, y: RandomForestClassifier(_trees(y), max_samples=min(len(y), 5000), random_state=0).fit(
+        X, y
+    ),
     "LDA": _lda,
     "NCA": _nca,
 }

@@ -1,7 +1,7 @@
 """`evaluate`: the transform against plain classifiers, on rows that no fit saw."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from classpull.config import RayConfig
 from classpull.data.copies import linked
 from classpull.data.frames import as_vector
 from classpull.data.labels import encode_groups, encode_labels
+from classpull.data.rows import Rows
 from classpull.data.splits import Split, labelled_splits
+from classpull.data.statistics import ColumnStats
+from classpull.embedding import Embedded, embedded
 from classpull.engines import execute
 from classpull.engines.base import Engine
 from classpull.errors import InputError
@@ -22,11 +25,13 @@ from classpull.evaluation.clustering import METRICS, STARTS
 from classpull.evaluation.preprocessing import Preprocessing, take_apart
 from classpull.evaluation.split import Data, Outcome, score_split
 from classpull.evaluation.verdict import AFTER, Verdict, balanced, estimate, hits, judge
+from classpull.features.signal import SMOOTH, smooth_stretch
 from classpull.io.location import Location
 from classpull.numerics.algebra import dense
-from classpull.numerics.devices import plain_torch
+from classpull.numerics.devices import CPU, plain_torch
 from classpull.planning import Shape, make_recipe
 from classpull.progress import display
+from classpull.recipes import Photos
 
 FOLDS = 5
 AMPLE_CLASS = 5000
@@ -83,7 +88,7 @@ def evaluate(
         X, X_test, X_unlabeled = preprocessing.parts(np.arange(len(codes)))
     prepared = checker.prepare(X, y, X_unlabeled)
     table, labels, about = dense(prepared.X), prepared.labels, prepared.account
-    make_recipe(settings, Shape(about["labelled_rows"], 0, table.shape[1], len(labels.classes)))
+    recipe = make_recipe(settings, Shape(about["labelled_rows"], 0, table.shape[1], len(labels.classes)))
     n = len(table)
     own_groups = np.arange(n) if groups is None else encode_groups(groups, n)
     if X_test is not None:
@@ -103,9 +108,13 @@ def evaluate(
         splits = [_own_split(labels.known, together, n, notes)]
     image_shape = image_shape or getattr(transformer, "image_shape", None)
     data = Data(table, labels.codes, together, prepared.unlabelled, image_shape, preprocessing)
+    if not image_shape and not preprocessing:
+        data = replace(data, channels=_channels(data, settings.signal_shape))
 
     with display(verbose) as progress, config_context(transform_output="default"):
-        outcomes = execute(lambda engine: _run(engine, data, transformer, splits), ray or settings.ray, progress)
+        outcomes = execute(
+            lambda engine: _run(engine, data, transformer, splits, recipe.photos), ray or settings.ray, progress
+        )
     verdict, first = judge(data, outcomes), outcomes[0]
     if first.plain_rows < labels.known[splits[0][0]].sum():
         notes.append(f"The plain classifiers trained on a sample of {first.plain_rows:,} rows of each split.")
@@ -130,6 +139,14 @@ def _folds(codes: np.ndarray, groups: np.ndarray, one_may_do: bool, repeats: int
     return [next(splits)] if ample else list(splits)
 
 
+def _channels(data: Data, signal_shape: Any) -> int | None:
+    """How many channels the rows have, if they are signals."""
+    if isinstance(signal_shape, tuple):
+        return (*signal_shape, 1)[1]
+    some = Rows.of(data.X, data.codes).sample(100, 0)
+    return 1 if smooth_stretch(ColumnStats.of_all(some, CPU), some.tensor(CPU))[2] < SMOOTH else None
+
+
 def _own_split(known: np.ndarray, together: np.ndarray, n_train: int, notes: list[str]) -> Split:
     """The given split, without the test rows that repeat a training row."""
     test = n_train + np.flatnonzero(known[n_train:])
@@ -142,8 +159,13 @@ def _own_split(known: np.ndarray, together: np.ndarray, n_train: int, notes: lis
     return np.arange(n_train), test[~seen]
 
 
-def _run(engine: Engine, data: Data, transformer: Any, splits: list[Split]) -> list[Outcome]:
+def _run(engine: Engine, data: Data, transformer: Any, splits: list[Split], photos: Photos | None) -> list[Outcome]:
     transformer = clone(transformer).set_params(device=engine.claim(transformer.device))
+    if photos and not data.preprocessing:
+        rows = embedded(
+            engine, engine.put(Rows.of(data.X, data.codes, None, data.unlabelled)), photos, transformer.device
+        )
+        data = replace(data, embedded=Embedded.of(engine.get(rows), photos))
     shared, outcomes = engine.put(data), {}
     engine.progress("splits", 0)
     calls = [(shared, transformer, train, test, i == 0) for i, (train, test) in enumerate(splits)]

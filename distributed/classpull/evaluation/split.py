@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from sklearn.metrics import roc_auc_score
 from classpull import stages
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
-from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
+from classpull.embedding import Embedded
+from classpull.evaluation.classifiers import JUDGES, PEERS, on_embeddings, pls_da, predictions
 from classpull.evaluation.clustering import STARTS, cluster
 from classpull.evaluation.preprocessing import Preprocessing
 from classpull.features.table import scaled_columns
@@ -34,6 +36,8 @@ class Data:
     unlabelled: Any
     image_shape: tuple[int, ...] | None
     preprocessing: Preprocessing | None = None
+    channels: int | None = None  # if the rows are signals
+    embedded: Embedded | None = None  # if they are photographs
 
 
 @dataclass
@@ -60,6 +64,8 @@ def _as_rows(X: np.ndarray) -> Rows:
 
 def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, detailed: bool) -> Outcome:
     outcome, began = Outcome(test), time.perf_counter()
+    if data.embedded:
+        data.embedded.install()
     if data.preprocessing:
         X, unlabelled = data.preprocessing(train)
         data = replace(data, X=X, unlabelled=unlabelled)
@@ -84,6 +90,11 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
     settings = {f"{name}, before": (fit, before, y, before_test) for name, fit in JUDGES.items()}
     settings |= {f"{name}, after": (fit, after, np.tile(y[few], 2), after_test) for name, fit in JUDGES.items()}
     settings |= {name: (fit, before, y, before_test) for name, fit in PEERS.items()}
+    if data.channels:
+        settings["PLS-DA"] = partial(pls_da, channels=data.channels), X, y, X_test
+    if data.embedded:
+        vectors = data.embedded.vectors
+        settings["logistic regression on the backbone"] = on_embeddings, vectors[train], y, vectors[test]
     for name, setting in settings.items():
         began = time.perf_counter()
         outcome.predictions[name] = predictions(*setting)
@@ -119,6 +130,9 @@ def _unknown_class_auc(
     if (count := len(np.unique(y))) < 3 or len(classes := np.unique(y_test)) < 2:
         return None
     recipe = replace(make_recipe(fitted.settings(), Shape(len(y), 0, X.shape[1], count)), device="cpu")
+
+    if (embedder := fitted.model_.embedder) is not None:
+        X, X_test = (_as_rows(rows).map(embedder, CPU).numpy() for rows in (X, X_test))
 
     def auc(hidden: int) -> float:
         rows = Rows.of(X[y != hidden], np.unique(y[y != hidden], return_inverse=True)[1])

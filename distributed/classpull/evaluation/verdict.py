@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from classpull.evaluation.classifiers import NETWORK, PEERS, SVM
+from classpull.evaluation.classifiers import SVM
 from classpull.evaluation.split import Data, Outcome
 
 BEFORE, AFTER = f"{SVM}, before", f"{SVM}, after"
@@ -73,7 +73,9 @@ def judge(data: Data, outcomes: list[Outcome]) -> Verdict:
         pairs = zip(hits(AFTER, data, outcomes), hits(name, data, outcomes), strict=True)
         return estimate([ours - theirs for ours, theirs in pairs], data, outcomes)
 
-    rival = max([*PEERS, f"{NETWORK}, before"], key=accuracy)
+    rival = max(
+        (name for name in outcomes[0].predictions if name != BEFORE and not name.endswith(", after")), key=accuracy
+    )
     gain, lead = lead_over(BEFORE), lead_over(rival)
     text = (
         f"On held-out rows a linear SVM scores {accuracy(BEFORE):.1%} before the transform and "

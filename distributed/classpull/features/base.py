@@ -19,10 +19,12 @@ OUTLIER = 8.0
 class Features(Part):
     """Rows (n, d) -> (extract((rows - origin) / spread) - centre) * gain, on the device of the rows.
 
-    A missing cell counts as the mean. A kind of features says what `extract` and `augment` are.
+    A missing cell counts as the mean. A kind of features says what `extract` and `distort` are.
     """
 
-    can_augment: ClassVar[bool] = False
+    copies: ClassVar[int] = 0
+    unlabelled_copies: ClassVar[int] = 0
+    """How many distorted copies of labelled rows, and of unlabelled ones, are worth making."""
 
     mean: Tensor  # (d,) float64
     origin: Tensor  # (d,) float64
@@ -87,11 +89,8 @@ class Candidate(Protocol):
     def steepness(self) -> float:
         """How steeply features are weighed by their `relevance`. 0: not at all."""
 
-    @property
-    def handicap(self) -> float:
-        """The factor on its validation loss."""
-
-    def suits(self, stats: ColumnStats) -> bool: ...
+    def handicap(self, stats: ColumnStats, rows: Tensor) -> float:
+        """The factor on its validation loss, given some training rows (n, d). Infinity: it does not suit them."""
 
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:
         """Fit to some training rows (n, d). It sees no labels."""

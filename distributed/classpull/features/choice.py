@@ -1,9 +1,9 @@
 """Choosing among candidate features, by validation on the labelled rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -30,16 +30,20 @@ class Choice(Part):
 def choose_features(rows: Rows, candidates: Sequence[Candidate], device: torch.device, seed: int) -> Choice:
     """The best of the candidates for these labelled rows, fitted. A sole candidate is taken whatever the data."""
     stats = ColumnStats.of(rows, device)
-    best, *rivals = [candidate for candidate in candidates if candidate.suits(stats)] or candidates
-    if rivals:
-        some = rows.even_sample(VALIDATED_ROWS, seed)
-        cells, labels = stats.tamed(some.tensor(device)), on(some.labels, device)
-        splits = on(assign_splits(some.labels, some.groups, SPLITS, seed), device)
-        losses = [c.handicap * _loss(c.fit(stats, cells)(cells), labels, splits, c.steepness) for c in (best, *rivals)]
-        best = (best, *rivals)[np.argmin(losses)]
+    best, some = candidates[0], rows.even_sample(VALIDATED_ROWS, seed)
+    cells, labels, features = stats.tamed(some.tensor(device)), on(some.labels, device), None
+    if len(candidates) > 1:
+        splits, least = on(assign_splits(some.labels, some.groups, SPLITS, seed), device), math.inf
+        for candidate in candidates:
+            if (handicap := candidate.handicap(stats, cells)) < math.inf:
+                fitted = candidate.fit(stats, cells)
+                # Losses near zero differ by luck, so there the handicap decides.
+                if (loss := handicap * (_loss(fitted(cells), labels, splits, candidate.steepness) + 0.5)) < least:
+                    best, features, least = candidate, fitted, loss
 
-    some = rows.sample(max(FITTED_ROWS, (1 << 23) // rows.width), seed)
-    features = best.fit(stats, cells := stats.tamed(some.tensor(device)))
+    if features is None or len(some) < len(rows):
+        some = rows.sample(max(FITTED_ROWS, (1 << 23) // rows.width), seed)
+        features = best.fit(stats, cells := stats.tamed(some.tensor(device)))
     if not best.steepness:
         return Choice(best.name, stats, features)
     weights = relevance(features(cells), on(some.labels, device), rows.n_classes, best.steepness)

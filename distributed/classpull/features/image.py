@@ -26,7 +26,8 @@ JITTER = np.array([[0.2, 0.3, 0.15], [0.3, 0.2, 0.15]], np.float32)
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeFeatures(Features):
-    can_augment: ClassVar[bool] = True
+    copies: ClassVar[int] = 9600
+    unlabelled_copies: ClassVar[int] = 200_000
 
     shape: tuple[int, ...]  # height, width, channels
     cells: int  # along each side
@@ -48,10 +49,9 @@ class Edges:
     cells: int
     name: str = "edges"
     steepness: float = 0
-    handicap: float = 1
 
-    def suits(self, stats: ColumnStats) -> bool:
-        return True
+    def handicap(self, stats: ColumnStats, rows: Tensor) -> float:
+        return 1
 
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:
         low, high, one = stats.low.min(), stats.high.max(), stats.mean.new_ones((), dtype=torch.float32)

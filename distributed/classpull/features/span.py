@@ -52,12 +52,12 @@ def telling_directions(rows: Tensor, probabilities: Tensor) -> Tensor:
     return torch.linalg.solve(gram, (rows.T @ probabilities).double()).T.float()
 
 
-def small_basis(features: Tensor, telling: Tensor | None, least: int, seed: int) -> Tensor:
-    """Orthonormal rows (rank, features) to train in: the leading principal axes, and the `telling` directions.
+def small_basis(features: Tensor, rank: int, telling: Tensor | None, least: int, seed: int) -> Tensor:
+    """Orthonormal rows to train in: the `rank` leading principal axes, and the `telling` directions.
 
-    Random directions, which say nothing of any row, make the rank up to `least`.
+    Random directions, which say nothing of any row, make their number up to `least`.
     """
-    basis = principal_axes(features, shown_axes(len(features)))
+    basis = principal_axes(features, rank)
 
     def extended(directions: Tensor, most: int) -> Tensor:
         rest = directions - linear(directions, basis) @ basis

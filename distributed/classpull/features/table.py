@@ -1,5 +1,6 @@
 """Columns as they are, or their square roots, each on its own scale or all on one."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -37,12 +38,13 @@ class Scaling:
     shared: bool = False
     root: bool = False
     steepness: float = 0
-    handicap: float = 1
+    doubt: float = 1
+    """The factor on its validation loss."""
     normalised: bool = True
     """Whether features get a mean square of 1, and are clipped. The papers' do not."""
 
-    def suits(self, stats: ColumnStats) -> bool:
-        return not self.root or bool(stats.low.min() >= 0)
+    def handicap(self, stats: ColumnStats, rows: Tensor) -> float:
+        return math.inf if self.root and stats.low.min() < 0 else self.doubt
 
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:
         features = scaled_columns(stats, self.shared, self.root)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from classpull.data.layout import Layout
+from classpull.data.names import Finder
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Request:
 
 @dataclass
 class Dataset:
-    X: np.ndarray  # (n, d). A table that a worker is to read has (n, 0).
+    X: Any  # (n, d), dense or CSR. A table that a worker is to read has (n, 0).
     y: np.ndarray | None
     groups: np.ndarray | None = None
     test: np.ndarray | None = None  # (n,) bool, if the data has its own test split
@@ -39,6 +40,18 @@ class Dataset:
     layout: Layout | None = None  # if the columns have names
     ids: dict[str, np.ndarray] = field(default_factory=dict)  # such as an image's file
     notes: list[str] = field(default_factory=list)
+    annotated: Any = None  # the AnnData that it came from
+
+    def matched(self, layout: Layout | None, where: object) -> "Dataset":
+        """With the genes of a model's layout, in its order."""
+        if self.annotated is None or layout is None or self.layout is None or self.layout.numeric == layout.features:
+            return self
+        find, places = Finder(self.layout.numeric, where), {name: i for i, name in enumerate(self.layout.numeric)}
+        wanted = [places[find(name, "that the model was fitted on")] for name in layout.features]
+        notes = [f"{len(places) - len(wanted):,} genes are not in the model, and were left out."] * (
+            len(places) > len(wanted)
+        )
+        return replace(self, X=self.X[:, wanted], annotated=self.annotated[:, wanted], notes=[*self.notes, *notes])
 
     def training_part(self) -> "Dataset":
         if self.test is None or self.test.all():

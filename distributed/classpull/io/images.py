@@ -20,7 +20,7 @@ SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".pbm", ".pgm", ".ppm", ".pnm"),
 )
-LONGEST_SIDE = 128
+LONGEST_SIDE = {"grey": 128, "colour": 160}
 SPLIT = re.compile(
     r"(?i)(?:.*[\s_.-])?(?:(train(?:ing)?)|test(?:ing)?|val(?:id(?:ation|ate)?)?|dev|eval(?:uation)?|h[eo]ld.?out)"
     r"(?:[\s_.-]?(?:set|data|images?|imgs?|split|\d+))?"
@@ -120,7 +120,9 @@ def _common_shape(files: list[Location]) -> tuple[int, ...]:
             sizes[image.size if sideways else image.size[::-1]] += 1
             colour |= image.mode == "P" or Image.getmodebase(image.mode) != "L"
     size = sizes.most_common(1)[0][0]
-    height, width = (max(1, round(side * min(1, LONGEST_SIDE / max(size)))) for side in size)
+    height, width = (
+        max(1, round(side * min(1, LONGEST_SIDE["colour" if colour else "grey"] / max(size)))) for side in size
+    )
     return (height, width, 3) if colour else (height, width)
 
 

@@ -7,6 +7,7 @@ from classpull.features.image import EdgeFeatures
 from classpull.features.table import TableFeatures
 from classpull.model import Model
 from classpull.networks.autoencoder import Autoencoder, Convolution, Dense
+from classpull.networks.decoder import Columns
 from classpull.networks.mapper import Mapper
 from classpull.networks.regressors import Regressors
 from classpull.novelty import Novelty
@@ -41,7 +42,11 @@ def from_format_1(tensors: Tensors) -> Model:
         parts = (tensors[f"regressors.{layer}.{part}"] for layer in ("hidden", "output") for part in ("weight", "bias"))
         mapper = Mapper(Regressors(*parts), tensors.get("encoder.centres"), tensors.get("regressors.bounds"))
     return Model(
-        features=features, varies=varies, autoencoder=network, mapper=mapper, novelty=Novelty(**under("novelty"))
+        columns=Columns(features.mean, features.spread * varies),
+        features=features,
+        autoencoder=network,
+        mapper=mapper,
+        novelty=Novelty(**under("novelty")),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import safetensors.torch
 
-from classpull import __version__, limits
+from classpull import __version__, limits, recipes  # noqa: F401  (it loads every kind of part)
 from classpull.errors import InputError
 from classpull.io import migration
 from classpull.io.location import Location

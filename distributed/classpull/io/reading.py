@@ -13,6 +13,7 @@ from classpull.data.names import Finder
 from classpull.data.survey import CATEGORICAL, DROP, GROUP, KEEP, LABEL, USE, survey
 from classpull.errors import InputError, did_you_mean
 from classpull.io import arrays, images
+from classpull.io.annotated import read_h5ad
 from classpull.io.assays import ANNOTATION, Assay, match_sheet, open_assay
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
@@ -33,11 +34,15 @@ def open_data(request: Request, like: Layout | None = None, image_shape: tuple[i
         return _open_table(where, request, like or Layout())
     if where.suffix == ".npz":
         return arrays.read_npz(where)
+    if where.suffix == ".h5ad":
+        return read_h5ad(where, request).matched(like, where)
     if arrays.is_idx(where):
         return arrays.read_idx(where)
     if where.is_folder() or where.suffix in images.SUFFIXES:
         return images.read_images(where, image_shape)
-    raise InputError(f"Cannot tell the format of {where}. Use .csv, .tsv, .xlsx, .parquet, .npz, an image or a folder.")
+    raise InputError(
+        f"Cannot tell the format of {where}. Use .csv, .tsv, .xlsx, .parquet, .npz, .h5ad, an image or a folder."
+    )
 
 
 def _open_table(where: Location, request: Request, like: Layout) -> TableFile | Assay:
@@ -64,7 +69,7 @@ def as_dataset(opened: Opened, request: Request, load: bool = True) -> Dataset:
     """With `load` off, a table's features are checked and not kept."""
     if isinstance(opened, Dataset):
         for option in (GROUP, KEEP, DROP, USE, CATEGORICAL, "transpose", "labels"):
-            if getattr(request, option):
+            if getattr(request, option) and not (option == GROUP and opened.groups is not None):
                 raise InputError(f"--{option} applies to tables, and {request.data} is not one.")
         return opened
 

@@ -14,7 +14,19 @@ from classpull.networks.autoencoder import Dense, hidden
 from classpull.networks.latents import Encoded
 from classpull.numerics.algebra import identity, linear, principal_axes, with_ones
 from classpull.numerics.devices import on
+from classpull.numerics.parts import Part
 from classpull.numerics.sampling import Random, even_sample
+
+
+@dataclass(frozen=True)
+class Columns(Part):
+    """The units of the decoder's outputs. All are (d,) in float64."""
+
+    mean: Tensor
+    spread: Tensor  # 0 for a constant column, which comes out as its constant
+
+    def restored(self, outputs: Tensor, dtype: torch.dtype) -> Tensor:
+        return torch.addcmul(self.mean.to(dtype), outputs, self.spread.to(dtype))
 
 
 @dataclass(frozen=True)
@@ -30,7 +42,7 @@ class Refit:
 def refit_output(
     encoded: Encoded, rows: Rows, stats: ColumnStats, features: Features, refit: Refit, seed: int
 ) -> Dense:
-    """Ridge regression from the decoder's hidden units to (row - mean) / spread, for the labelled `rows`."""
+    """Ridge regression from the decoder's hidden units to (row - mean) / std, for the labelled `rows`."""
     device = encoded.latents.device
 
     def units_of(latents: Tensor) -> Tensor:
@@ -38,7 +50,7 @@ def refit_output(
 
     def outputs(batch: Rows) -> Tensor:
         cells = stats.tamed(batch.tensor(device))
-        return ((cells - features.mean.to(cells.dtype)) / features.spread.to(cells.dtype)).float()
+        return ((cells - stats.mean.to(cells.dtype)) / stats.std.where(stats.std > 0, 1).to(cells.dtype)).float()
 
     sums, counts = encoded.latents.new_zeros(2, rows.n_classes, rows.width)
     for batch in rows.batches():
@@ -51,7 +63,7 @@ def refit_output(
     some, units = rows[chosen], units_of(encoded.latents[on(chosen, device)])
     gram, few = units.T.double() @ units.double(), len(some) < min(rows.width, 4 * units.shape[1])
     # Of few rows the layer learns only a summary. Otherwise its weights would span those rows exactly.
-    summary = _summary(some.map(features, device), on(some.labels, device)) if few else units.T
+    summary = _summary(some.inputs.map(features, device), on(some.labels, device)) if few else units.T
     moments, done = units.new_zeros(len(summary), rows.width), 0
     for batch in some.batches():
         found = outputs(batch)

@@ -83,5 +83,5 @@ def joined(parts: Iterable[Tensor], count: int) -> Tensor:
     return result
 
 
-def by_batch(compute: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    return joined(map(compute, rows.split(BATCH_ROWS)), len(rows))
+def by_batch(compute: Callable[[Tensor], Tensor], rows: Tensor, size: int = BATCH_ROWS) -> Tensor:
+    return joined(map(compute, rows.split(size)), len(rows))

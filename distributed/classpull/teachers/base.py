@@ -8,7 +8,10 @@ from typing import Protocol
 from torch import Tensor
 
 from classpull.data.rows import Rows
+from classpull.data.splits import assign_splits
 from classpull.numerics.devices import on
+
+SPLITS = 5
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Evidence:
     rows: Rows  # the labelled ones
     validated: Tensor  # (v,): the places among them on which opinions are scored. It may be empty.
     labelled: Tensor  # (n, width): their features, or shorter coordinates with the same distances
+    unlabelled: Tensor  # (at most a few hundred, width): some of the unlabelled rows, likewise
     everything: Tensor  # (n + u, features): the labelled and then the unlabelled rows' features in full
     seed: int
 
@@ -29,6 +33,14 @@ class Evidence:
     def truth(self) -> Tensor:
         """The classes of the validated rows."""
         return self.labels[self.validated]
+
+    @cached_property
+    def splits(self) -> Tensor:
+        """(n,): the split that holds each labelled row out, for teachers that have to be refitted."""
+        return on(assign_splits(self.rows.labels, self.rows.groups, SPLITS, self.seed), self.labelled)
+
+    def held_out_masks(self) -> list[Tensor]:
+        return [self.splits == split for split in self.splits.unique()]
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,27 @@
 """Weighing the teachers' opinions by how well each predicts held-out rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
+from itertools import chain, product
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from classpull.numerics.algebra import joined
-from classpull.teachers.base import Evidence, Opinion
+from classpull.numerics.algebra import by_batch
+from classpull.teachers.base import Evidence, Opinion, Teacher
 from classpull.teachers.calibration import brier
 
 MOST_VOTERS = 5
 POWERS = list(product((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)))
 """On the average opinion, and on one that knows only the unlabelled rows."""
 LEAST_GAIN = 0.03
-"""Choosing among that many pairs of powers gains about this share of the loss by luck."""
+"""Choosing among that many pairs of powers gains about this share of the loss by luck, and more on few rows."""
+LUCK = 0.5
+"""The loss of one doubtful row. Sums of losses that are smaller than this differ by luck."""
 
 
 @dataclass(frozen=True)
@@ -30,18 +34,23 @@ class Blend:
     """The share of the average's loss that the final opinion saves."""
 
 
-def blend(opinions: Sequence[Opinion], evidence: Evidence, unlabelled: Tensor) -> Blend:
-    """`unlabelled` (u, width) are like `evidence.labelled`.
+def blend(teachers: Sequence[Teacher], evidence: Evidence, unlabelled: Tensor) -> Blend:
+    """Fit the teachers, and guess the classes of `unlabelled` rows (u, width) like `evidence.labelled`.
 
-    Opinions that can predict any row vote. The best of the others multiplies their average, if it clearly beats
-    guessing and improves on that average. So where unlabelled rows mislead, they get no say.
+    Opinions that can predict any row vote: first those of each teacher, and then the teachers. The best of the
+    others multiplies their average, if it clearly beats guessing and improves on that average. So where unlabelled
+    rows mislead, they get no say.
     """
-    truth, average = evidence.truth, _vote([opinion for opinion in opinions if opinion.predict], evidence)
-    assert average.predict is not None
-    plain = Opinion(average.held_out, unlabelled=average.predict(unlabelled))
+    truth, by_teacher = evidence.truth, [found for teacher in teachers if (found := teacher.fit(evidence))]
+    voted = _vote([_vote(found, evidence) for found in by_teacher if found[0].predict], evidence)
+    assert voted.predict is not None
+    average = Opinion(voted.held_out, partial(by_batch, voted.predict))
+    plain = Opinion(
+        voted.held_out, unlabelled=by_batch(voted.predict, unlabelled) if len(unlabelled) else voted.held_out[:0]
+    )
     options = [
         (brier(_product(plain.held_out, other.held_out, powers), truth), powers, other)
-        for other in opinions
+        for other in chain(*by_teacher)
         if not other.predict and _beats_guessing(other.held_out, evidence)
         for powers in (POWERS if len(truth) else [(1.0, 1.0)])
     ]
@@ -49,7 +58,8 @@ def blend(opinions: Sequence[Opinion], evidence: Evidence, unlabelled: Tensor) -
         return Blend(average, plain, 0.0)
     least, powers, other = min(options, key=lambda option: option[0])
     alone = min((loss for loss, (_, power), _ in options if not power), default=1.0)
-    if (gain := 1 - (least + 1e-9) / (alone + 1e-9)) <= LEAST_GAIN:
+    n = len(truth) or math.inf
+    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, 2 / n):
         return Blend(average, plain, 0.0)
     assert plain.unlabelled is not None and other.unlabelled is not None
     held_out = _product(plain.held_out, other.held_out, powers)
@@ -57,19 +67,19 @@ def blend(opinions: Sequence[Opinion], evidence: Evidence, unlabelled: Tensor) -
 
 
 def _vote(opinions: Sequence[Opinion], evidence: Evidence) -> Opinion:
-    """With no voters, every class is equally likely."""
+    """With no voters, every class is equally likely. The fewer the rows, the less a lower loss counts."""
     count = evidence.rows.n_classes
     if not opinions:
         flat: Callable[[Tensor], Tensor] = lambda rows: evidence.labelled.new_full((len(rows), count), 1 / count)  # noqa: E731
         return Opinion(flat(evidence.validated), flat)
-    losses = np.array([brier(opinion.held_out, evidence.truth) for opinion in opinions]) + 1e-3
-    votes = (losses.min() / losses) ** 10
+    n = max(1, len(evidence.truth))
+    losses = np.array([brier(opinion.held_out, evidence.truth) for opinion in opinions]) + LUCK / n
+    votes = (losses.min() / losses) ** np.clip(n / 15, 2, 10)
     best = [i for i in np.argsort(losses, kind="stable")[:MOST_VOTERS] if votes[i] >= 0.1]
     voters = [(opinions[i], float(votes[i] / votes[best].sum())) for i in best]
 
     def predict(rows: Tensor) -> Tensor:
-        parts = ([vote * voter.predict(part) for voter, vote in voters if voter.predict] for part in rows.split(1024))
-        return joined((torch.stack(part).sum(0) for part in parts), len(rows))
+        return torch.stack([vote * voter.predict(rows) for voter, vote in voters if voter.predict]).sum(0)
 
     return Opinion(torch.stack([vote * voter.held_out for voter, vote in voters]).sum(0), predict)
 

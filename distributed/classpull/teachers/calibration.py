@@ -48,10 +48,8 @@ class Forecast(Part):
     def of(cls, held_out: Tensor, accuracy: float, labels: Tensor, n_groups: int) -> "Forecast":
         """A few rows never prove perfection, and the best of many candidates beats guessing a little by luck."""
         guessing = int(labels.bincount().max()) / len(labels)
-        lead, luck = (
-            (accuracy - guessing) * n_groups / (n_groups + 1.5),
-            2 * (guessing * (1 - guessing) / n_groups) ** 0.5,
-        )
+        lead = (accuracy - guessing) * n_groups / (n_groups + 1)
+        luck = min(2 * (guessing * (1 - guessing) / n_groups) ** 0.5, 0.4 * (1 - guessing))
         return cls((held_out + 1e-3).log(), guessing + (lead * (1 - (luck / lead) ** 4) if lead > luck else 0))
 
 

@@ -6,16 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from classpull.data.splits import assign_splits
 from classpull.numerics.algebra import by_batch, linear, principal_axes
-from classpull.numerics.devices import on
 from classpull.numerics.neighbours import nearest
 from classpull.numerics.sampling import sampled
 from classpull.teachers.base import Evidence, Opinion
 
 NEIGHBOURS = 10
 REACH, ROUNDS = 0.99, 50
-SPLITS = 5
 
 
 @dataclass(frozen=True)
@@ -28,9 +25,8 @@ class GraphTeacher:
     def fit(self, evidence: Evidence) -> list[Opinion]:
         if len(evidence.everything) == len(evidence.rows):
             return []
-        splits = assign_splits(evidence.rows.labels, evidence.rows.groups, SPLITS, evidence.seed)
         graph = Graph.of(self._points(evidence.everything, evidence.seed))
-        held_out, unlabelled = spread_labels(graph, evidence.labels, on(splits, evidence.labels))
+        held_out, unlabelled = spread_labels(graph, evidence.labels, evidence.splits)
         return [Opinion(held_out[evidence.validated], unlabelled=unlabelled)]
 
     def _points(self, rows: Tensor, seed: int) -> Tensor:

@@ -1,5 +1,6 @@
 """What the autoencoder trains on: the labelled rows, and extra rows with the teachers' guess at their classes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch.nn import functional as F
 from classpull.data.rows import Rows
 from classpull.data.splits import can_be_validated, validation_tenth
 from classpull.features.choice import Choice
-from classpull.features.span import Span, small_basis, telling_directions
+from classpull.features.span import Span, shown_axes, small_basis, telling_directions
 from classpull.numerics.algebra import by_batch, linear, squared_distances
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
@@ -33,6 +34,8 @@ class Teaching:
     validated_rows: int = 1000
     """Teachers are compared on this many rows, since the cost grows with their cube."""
     unlabelled_rows: int = 200_000
+    example_rows: int = 300
+    """Of the unlabelled rows, for teachers that learn their scatter."""
     extra_cells: int = 1 << 27
     """The most features, over all unlabelled rows, and again over all made-up ones."""
     span_rows: int = 0
@@ -57,6 +60,10 @@ class TrainingSet(Part):
     basis: Tensor | None = None  # (width, features): from features to the width, if they differ
     forecast: Forecast | None = None
 
+    def extended(self, extras: Tensor, guesses: Tensor) -> "TrainingSet":
+        assert self.guesses is not None
+        return replace(self, extras=torch.cat([self.extras, extras]), guesses=torch.cat([self.guesses, guesses]))
+
 
 def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int) -> TrainingSet:
     features, device, labelled = choice.features, choice.stats.mean.device, rows.labelled
@@ -68,64 +75,64 @@ def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int)
     weights = rare_class_lift(labelled.labels)
     if teaching.validation_rows:
         weights[validation_tenth(labelled.labels, labelled.groups, teaching.validation_rows, seed)] = 0
-    wide = n <= min(teaching.span_rows, width) and not features.can_augment
-    real = TrainingSet(
-        known, on(labelled.labels, device), on(weights, device), unknown, len(unknown), _gap(known, seed), width
-    )
-    real = replace(real, grid=features.grid)
+    labels, gap = on(labelled.labels, device), _gap(known, seed)
+    real = TrainingSet(known, labels, on(weights, device), unknown, len(unknown), gap, width, features.grid)
+    wide = n <= min(teaching.span_rows, width) and not features.grid
     if not teaching.teachers or not (teaching.made_up_rows or len(unknown)):
-        return _narrowed(real, teaching, seed) if wide else real
+        return _narrowed(real, n + len(unknown), None, teaching, seed) if wide else real
 
-    span = Span.of(known) if wide else None
-    evidence = _evidence(labelled, weights > 0, known, unknown, span, teaching, seed)
-    opinions = [opinion for teacher in teaching.teachers for opinion in teacher.fit(evidence)]
-    blended = blend(opinions, evidence, span(unknown) if span else unknown)
+    examples = sampled(unknown, teaching.example_rows, seed)
+    span = Span.of(torch.cat([known, examples])) if wide else None
+    shortened = span or (lambda table: table)
+    seen = weights > 0  # teachers get no validation labels, so that those can still validate the network
+    evidence = _evidence(labelled[seen], known[on(seen, device)], examples, unknown, shortened, teaching, seed)
+    blended = blend(teaching.teachers, evidence, shortened(unknown))
     guesses = blended.final.unlabelled
     assert guesses is not None and blended.average.predict is not None
-    if wide and 2 * n < width and blended.gain < teaching.widening_gain:
-        real, guesses = replace(real, extras=known[:0], n_unlabelled=0), guesses[:0]
-    taught = replace(real, guesses=guesses, forecast=_forecast(blended, evidence, choice, teaching))
+    taught = replace(real, guesses=guesses)
     if not teaching.made_up_rows:
         return taught
 
     rng = Random(seed, "teaching", device)
     anchors = rng.choice(rare_class_lift(labelled.labels), min(teaching.made_up_rows, room, 200 * n))
-    if features.can_augment:
-        distorted, anchors = np.split(anchors, [len(anchors) * 3 // 5])
+    copied, anchors = np.split(anchors, [min(features.copies, len(anchors) * 3 // 5)])
+    if len(copied):
         # A row that the teachers could not have guessed lends its copies some of that doubt.
-        doubted = F.one_hot(evidence.labels).float()
+        doubted = F.one_hot(labels).float()
         doubted[evidence.validated] = doubted[evidence.validated].lerp(blended.average.held_out, 0.5)
-        more = [(augmented(labelled[distorted], features, rng), doubted[on(distorted, device)])]
-        if len(some := sample(real.n_unlabelled, room // 2, seed)):
-            more.append((augmented(unlabelled[some], features, rng), guesses[on(some, device)]))
-    else:
-        more = []
-    if blended.gain and real.n_unlabelled:  # guesses that lack the unlabelled rows' help would hold the network back
-        anchors = anchors[: max(1, len(anchors) // 4 - real.n_unlabelled)]
-    made_up = blends(evidence.labelled, on(anchors, device), rng)
+        taught = taught.extended(augmented(labelled[copied], features, rng), doubted[on(copied, device)])
+        if len(some := sample(len(unknown), min(room // 2, features.unlabelled_copies), seed)):
+            taught = taught.extended(augmented(unlabelled[some], features, rng), guesses[on(some, device)])
+    if blended.gain:  # guesses that lack the graph's help would hold the network back
+        anchors = anchors[: max(1, len(anchors) // 4 - len(unknown))]
+    sources = torch.cat([evidence.labelled, evidence.unlabelled]) if span else evidence.labelled
+    made_up = blends(sources, on(anchors, device), rng)
     opinion = blended.average.predict(made_up)
     if span:
-        telling = telling_directions(sampled(made_up, 4000, seed), sampled(opinion, 4000, seed))
-        taught = _narrowed(taught, teaching, seed, span.lifted(telling))
+        points, guessed = (
+            torch.cat([evidence.unlabelled, made_up]),
+            torch.cat([sampled(guesses, len(examples), seed), opinion]),
+        )
+        telling = span.lifted(telling_directions(points[:4000], guessed[:4000]))
+        # Unlabelled rows earn a wider subspace only by what the graph gains from them.
+        spanning = n + (len(unknown) if blended.gain >= teaching.widening_gain else 0)
+        taught = _narrowed(taught, spanning, telling, teaching, seed)
         made_up = span.lifted(made_up, taught.basis)
-    extras, guessed = zip((taught.extras, guesses), *more, (made_up, opinion), strict=True)
-    return replace(taught, extras=torch.cat(extras), guesses=torch.cat(guessed))
+    return replace(taught.extended(made_up, opinion), forecast=_forecast(blended, evidence, choice, teaching))
 
 
 def _evidence(
-    rows: Rows, seen: np.ndarray, known: Tensor, unknown: Tensor, span: Span | None, teaching: Teaching, seed: int
+    rows: Rows, known: Tensor, examples: Tensor, unknown: Tensor, shortened: Callable, teaching: Teaching, seed: int
 ) -> Evidence:
-    """Teachers get only the `seen` rows, so that the others can still validate the network."""
-    rows, known = (rows, known) if seen.all() else (rows[seen], known[on(seen, known)])
     validated = even_sample(rows.labels, teaching.validated_rows, seed)
     if not can_be_validated(rows.labels, rows.groups).any():
         validated = validated[:0]
     everything = torch.cat([known, unknown]) if len(unknown) else known
-    return Evidence(rows, on(validated, known), span(known) if span else known, everything, seed)
+    return Evidence(rows, on(validated, known), shortened(known), shortened(examples), everything, seed)
 
 
 def _forecast(blended: Blend, evidence: Evidence, choice: Choice, teaching: Teaching) -> Forecast | None:
-    if not teaching.made_up_rows or not len(truth := evidence.truth):
+    if not len(truth := evidence.truth):
         return None
     groups = evidence.rows.groups[evidence.validated.cpu().numpy()]
     held_out = own = blended.average.held_out
@@ -137,16 +144,19 @@ def _forecast(blended: Blend, evidence: Evidence, choice: Choice, teaching: Teac
     return Forecast.of(held_out, honest + final - flattered, truth, len(np.unique(groups)))
 
 
-def _narrowed(wide: TrainingSet, teaching: Teaching, seed: int, telling: Tensor | None = None) -> TrainingSet:
-    """The rows in a small subspace, with a mean square of 1, unless there are too many for one to help."""
-    real = torch.cat([wide.labelled, wide.extras])
-    if len(real) > min(teaching.span_rows, real.shape[1]):
+def _narrowed(wide: TrainingSet, spanning: int, telling: Tensor | None, teaching: Teaching, seed: int) -> TrainingSet:
+    """The rows, with a mean square of 1, in a subspace whose size goes with this number of `spanning` rows."""
+    real = torch.cat(
+        [wide.labelled, sampled(wide.extras[: wide.n_unlabelled], max(spanning, teaching.example_rows), seed)]
+    )
+    if spanning > min(teaching.span_rows, wide.n_features):
         return wide
-    basis = small_basis(real, telling, teaching.least_rank, seed)
+    rank = max(shown_axes(spanning), min(32, shown_axes(len(real))))
+    basis = small_basis(real, rank, telling, teaching.least_rank, seed)
     scale = float(linear(wide.labelled, basis).square().mean().clamp(min=1e-12).rsqrt())
     labelled, extras = (by_batch(lambda part: linear(part, basis * scale), t) for t in (wide.labelled, wide.extras))
-    gap = wide.gap * (wide.n_features / len(real)) ** 0.5 * scale
-    return replace(wide, labelled=labelled, extras=extras, basis=basis * scale, gap=gap, n_features=len(real))
+    gap = wide.gap * (wide.n_features / spanning) ** 0.5 * scale
+    return replace(wide, labelled=labelled, extras=extras, basis=basis * scale, gap=gap, n_features=spanning)
 
 
 def _gap(features: Tensor, seed: int) -> float:

@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.base import clone
 
 from classpull.config import DEPTHS, RayConfig
+from classpull.data.rows import Rows
+from classpull.embedding import embedded
 from classpull.engines import execute, is_private
 from classpull.engines.checkpoints import FOLDER, fingerprint, forget
 from classpull.errors import InputError
@@ -68,11 +70,11 @@ def tune(
     count = trials or (None if minutes else TRIALS)
 
     with display(verbose) as progress:
-        records = execute(lambda engine: _search(engine, shared, space, count, minutes, log), ray, progress)
+        records, rows = execute(lambda engine: _search(engine, shared, space, count, minutes, log), ray, progress)
     best = winner(records)
     # A private Ray has this machine's cores only, and starting another would take longer than the fit.
     estimator.set_params(**best, ray=None if is_private(ray) else ray, checkpoints=checkpoints, verbose=verbose)
-    estimator.fit_source(Source.of(shared.rows), prepared.labels.classes, prepared.account)
+    estimator.fit_source(Source.of(rows or shared.rows), prepared.labels.classes, prepared.account)
     estimator.clear_checkpoints()
     estimator.set_params(checkpoints=None)
     if folder:
@@ -87,7 +89,8 @@ def trainable(X: Any, y: Any, estimator: Any = None, *, groups: Any = None, X_un
     """
     from classpull.engines.ray.tune import as_trainable
 
-    return as_trainable(_prepared(X, y, estimator, groups, X_unlabeled)[2])
+    shared = _prepared(X, y, estimator, groups, X_unlabeled)[2]
+    return as_trainable(execute(lambda engine: _embedded(engine, shared, engine.claim(shared.settings.device)), None))
 
 
 def winner(records: list[Record]) -> dict[str, Any]:
@@ -116,10 +119,18 @@ def _prepared(X: Any, y: Any, estimator: Any, groups: Any, X_unlabeled: Any) -> 
     )
 
 
+def _embedded(engine: Any, shared: Trials, device: str) -> Trials:
+    if not (photos := shared.recipe({}).photos):
+        return shared
+    return replace(shared, rows=engine.get(embedded(engine, engine.put(shared.rows), photos, device)))
+
+
 def _search(
     engine: Any, shared: Trials, space: Space, count: int | None, minutes: float | None, log: Location | None
-) -> list[Record]:
+) -> tuple[list[Record], Rows | None]:
+    """Also returns the rows if they have gained embeddings, so that the last fit can use those too."""
     settings = shared.settings.model_copy(update={"device": engine.claim(shared.settings.device), "checkpoints": None})
+    shared = _embedded(engine, shared, settings.device)
     with quiet_study(log) as study:
 
         def keep(record: Record | None = None) -> None:
@@ -132,4 +143,4 @@ def _search(
             left = None if count is None else count - len(study.records)
             engine.search(replace(shared, settings=settings), space, study, left, minutes, keep)
         engine.progress("trials", 1)
-        return sorted(study.records, key=lambda record: bool(record["settings"]))
+        return sorted(study.records, key=lambda record: bool(record["settings"])), shared.rows.embedder and shared.rows

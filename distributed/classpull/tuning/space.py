@@ -16,7 +16,7 @@ CENTROID: Space = {
     "learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
 }
 MAHALANOBIS: Space = {"depth": list(DEPTHS), "hidden_size": [64, 128, 256, 512]}
-NOT_SEARCHED = {*ABOUT_THE_RUN, "random_state", "unlabeled_value", "column_roles"}
+NOT_SEARCHED = {*ABOUT_THE_RUN, "random_state", "unlabeled_value", "column_roles", "image_shape", "backbone"}
 """These say where a fit runs and what its data is. The best seed would be luck."""
 
 

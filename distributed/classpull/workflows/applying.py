@@ -13,6 +13,7 @@ from classpull.data.names import Finder
 from classpull.engines import execute
 from classpull.errors import InputError
 from classpull.estimators.base import load
+from classpull.io.annotated import write_h5ad
 from classpull.io.assays import Assay, turned_back
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
@@ -41,6 +42,8 @@ def apply_model(
         request, fitted, estimator.summary_.get("image_shape") or getattr(estimator, "image_shape", None)
     )
     read = {"n_features": width, "class_counts": estimator.summary_.get("class_counts")}
+    if where.suffix == ".h5ad" and getattr(opened, "annotated", None) is None:
+        raise InputError("Only an h5ad file can be written as one. Give --out another ending.")
     if isinstance(opened, Dataset):
         check_width(request.data, opened.X.shape[1], width)
         features = fitted.features if fitted else [f"x{i}" for i in range(width)]
@@ -130,6 +133,9 @@ def _on_ray(engine: Any, file: TableFile, convert: Converter, where: Location) -
 def _write_dataset(data: Dataset, convert: Converter, where: Location) -> int:
     if not where.suffix:
         raise InputError("Only a table can be written as a folder of parts. Give --out a file name.")
+    if where.suffix == ".h5ad":
+        write_h5ad(data.annotated, *convert.answers(data.X), convert.same_columns, where)
+        return data.X.shape[0]
     extras = data.ids | ({} if data.y is None else {"y": data.y})
     if where.suffix == ".npz":
         mapped, added = convert.answers(data.X)
@@ -140,13 +146,13 @@ def _write_dataset(data: Dataset, convert: Converter, where: Location) -> int:
             parts = {"_train": ~data.test, "_test": data.test}
             arrays = {name + end: array[rows] for name, array in arrays.items() for end, rows in parts.items()}
         write_npz(arrays, where)
-        return len(data.X)
+        return data.X.shape[0]
     if data.test is not None:
         extras["split"] = np.where(data.test, "test", "train")
     carried = {name: pa.array(column) for name, column in extras.items()}
     size = max(256, BATCH_CELLS // data.X.shape[1])
     batches = (
         convert.table({name: column[i : i + size] for name, column in carried.items()}, data.X[i : i + size])
-        for i in range(0, len(data.X), size)
+        for i in range(0, data.X.shape[0], size)
     )
     return write_table(batches, where)

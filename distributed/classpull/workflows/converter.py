@@ -42,7 +42,7 @@ class Converter:
         return self.table(columns, self.features(columns, first_row))
 
     def features(self, columns: dict[str, Any], first_row: int | None = 0) -> np.ndarray:
-        return self.layout.matrix(columns, self.notation, first_row, self.estimator.model_.features.mean)
+        return self.layout.matrix(columns, self.notation, first_row, self.estimator.model_.columns.mean)
 
     def table(self, columns: dict[str, Any], X: np.ndarray) -> pa.Table:
         """`columns` are the input's, in order. Those that are not numeric features come out unchanged."""

@@ -46,6 +46,8 @@ def require_labels(data: Dataset, request: Request) -> None:
 
 def adopt_geometry(estimator: Any, given: set[str], data: Dataset) -> None:
     """Images set `image_shape` themselves, unless the settings say otherwise."""
+    if isinstance(estimator.signal_shape, tuple):
+        data.image_shape = None
     if data.image_shape and "image_shape" in estimator.get_params() and "image_shape" not in given:
         estimator.set_params(image_shape=data.image_shape)
 
@@ -53,11 +55,12 @@ def adopt_geometry(estimator: Any, given: set[str], data: Dataset) -> None:
 def unlabelled_batches(request: Request, like: Dataset) -> Iterator[np.ndarray]:
     """What was passed over in reading them is added to the notes of `like`."""
     if request.unlabeled:
-        yield from feature_batches(replace(request, data=request.unlabeled), like, like.notes)
+        yield from feature_batches(replace(request, data=request.unlabeled, label=None, group=None), like, like.notes)
 
 
-def read_unlabelled(request: Request, like: Dataset) -> np.ndarray | None:
-    return np.concatenate(list(unlabelled_batches(request, like))) if request.unlabeled else None
+def read_unlabelled(request: Request, like: Dataset) -> Any:
+    parts = list(unlabelled_batches(request, like))
+    return np.concatenate(parts) if len(parts) > 1 else parts[0] if parts else None
 
 
 def surveyed(data: Dataset) -> Survey:
@@ -87,7 +90,7 @@ def fit_to_folder(estimator: Any, given: set[str], request: Request, out: str, o
 def _fit_unread(estimator: Any, request: Request, data: Dataset) -> None:
     """The driver has checked the Parquet columns a few at a time. Only a worker holds them all."""
     assert data.layout is not None
-    others = sum(map(len, unlabelled_batches(request, data)))
+    others = sum(part.shape[0] for part in unlabelled_batches(request, data))
     labels = Labels.absent(len(data.X)) if data.y is None else encode_labels(data.y, estimator.unlabeled_value, others)
     portable = replace(
         request, data=_absolute(request.data), unlabeled=request.unlabeled and _absolute(request.unlabeled)

@@ -70,12 +70,25 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room
         table, pairs = on(ray.get(latents), pick_device(device)), ray.get(shared)
         folds = [fold_block(pairs.block(index), table) for index in range(first, pairs.n_blocks, tasks)]
         rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
-        targets = pa.FixedSizeListArray.from_arrays(targets.ravel(), targets.shape[1])
-        yield pa.table({"rows": rows, "targets": targets, "counts": counts})
+        yield pa.table({"rows": rows, "targets": _as_column(targets), "counts": counts})
 
     for part in _over(tasks, fold_blocks, room, throttled=False):
-        targets = part["targets"].combine_chunks().flatten().to_numpy().reshape(len(part), -1)
-        yield Fold(part["rows"].to_numpy(), targets, part["counts"].to_numpy())
+        yield Fold(part["rows"].to_numpy(), _as_matrix(part["targets"]), part["counts"].to_numpy())
+
+
+def map_matrices(function: Callable[..., np.ndarray], count: int, shared: list, room: Room) -> Iterator[np.ndarray]:
+    def batch(number: int) -> Iterator[pa.Table]:
+        yield pa.table({"rows": _as_column(function(number, *ray.get(shared)))})
+
+    return (_as_matrix(part["rows"]) for part in _over(count, batch, room, throttled=False))
+
+
+def _as_column(matrix: np.ndarray) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+
+
+def _as_matrix(column: pa.ChunkedArray) -> np.ndarray:
+    return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
 
 
 def map_table(

@@ -135,6 +135,11 @@ class RayEngine:
         # The driver's copy outlives any node. Fold tasks could hold every CPU while a lost one is rebuilt.
         return fold_pairs(self.put(self.get(latents)), pairing, device, self.room)
 
+    def map_batches(self, function: Callable[..., Any], count: int, *shared: ray.ObjectRef) -> Iterator[Any]:
+        from classpull.engines.ray.data import map_matrices
+
+        return map_matrices(function, count, list(shared), self.room)
+
     def map_table(self, source: Any, convert: Callable, folder: Location | None) -> Iterator[pa.Table]:
         from classpull.engines.ray.data import map_table
 

@@ -1,0 +1,65 @@
+"""Linear discriminants, which also learn from unlabelled rows how the classes scatter."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from classpull.numerics.algebra import identity
+from classpull.teachers.base import Evidence, Opinion
+from classpull.teachers.calibration import best_sharpness
+
+SHRINKAGES = (0.003, 0.05)
+"""Shares of the whole variance within classes, added in every direction."""
+ROUNDS = 2
+MOST_LABELS, MOST_FEATURES = 400, 800
+"""With more labels the kernel teacher finds the same, and with more features the solving is slow."""
+
+
+@dataclass(frozen=True)
+class LinearTeacher:
+    def fit(self, evidence: Evidence) -> list[Opinion]:
+        n, width = evidence.labelled.shape
+        if n > MOST_LABELS or width > MOST_FEATURES or not len(evidence.validated):
+            return []
+        rows, targets = (
+            torch.cat([evidence.labelled, evidence.unlabelled]).double(),
+            F.one_hot(evidence.labels).double(),
+        )
+        return [_opinion(rows, targets, evidence, shrinkage) for shrinkage in SHRINKAGES]
+
+
+def _opinion(rows: Tensor, targets: Tensor, evidence: Evidence, shrinkage: float) -> Opinion:
+    known, scores = rows[: len(targets)], torch.zeros_like(targets)
+    for held in evidence.held_out_masks():
+        weight, bias = _self_trained(known[~held], targets[~held], rows[len(targets) :], shrinkage)
+        scores[held] = F.linear(known[held], weight, bias)
+    weight, bias = (part.float() for part in _self_trained(known, targets, rows[len(targets) :], shrinkage))
+    scores = scores[evidence.validated].float()
+    # Scores are in units of how far the best class usually leads the next.
+    unit = float(-scores.topk(2).values.diff().mean()) + 1e-12
+    sharpness = best_sharpness(scores / unit / 2, evidence.truth) / unit / 2
+    return Opinion((scores * sharpness).softmax(1), lambda new: (F.linear(new, weight, bias) * sharpness).softmax(1))
+
+
+def _self_trained(known: Tensor, targets: Tensor, unknown: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """Fit to the labelled rows, and then again with the unlabelled ones in the classes that they seem to be of."""
+    found = _discriminants(known, targets, known.T @ known, shrinkage)
+    if len(unknown):
+        rows = torch.cat([known, unknown])
+        products = rows.T @ rows
+        for _ in range(ROUNDS):
+            guessed = F.one_hot(F.linear(unknown, *found).argmax(1), targets.shape[1])
+            found = _discriminants(rows, torch.cat([targets, guessed]), products, shrinkage)
+    return found
+
+
+def _discriminants(rows: Tensor, targets: Tensor, products: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """A weight (classes, d) and a bias, with the classes equally likely."""
+    sizes = targets.sum(0)
+    means = targets.T @ rows / sizes.clamp(min=1)[:, None]
+    within = (products - (means.T * sizes) @ means) / len(rows)
+    ridge = shrinkage * within.trace().maximum(1e-4 * products.trace() / len(rows)) + 1e-12
+    weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(within + ridge * identity(len(within), within))).T
+    return weight, (weight * means).sum(1) / -2

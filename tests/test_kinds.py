@@ -1,0 +1,144 @@
+"""Signals, mixed tables and counts, each on rows that the fit never saw."""
+
+import json
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+
+from classpull import InputError, evaluate, load
+from classpull.data.rows import Rows
+from classpull.features.choice import choose_features
+from classpull.numerics.devices import CPU
+from classpull.numerics.sampling import Random
+from classpull.recipes import SIGNALS
+from helpers import blobs, quick
+
+
+def accuracy(estimator, X, y, known):
+    fitted = estimator.fit(X[:known], y[:known])
+    return (fitted.class_probabilities(X[known:]).argmax(1) == y[known:]).mean()
+
+
+def spectra(n=200):
+    """A faint peak tells the class. Scatter multiplies and tilts each spectrum far more."""
+    rng, along, y = np.random.default_rng(10), np.linspace(0, 1, 150), np.arange(n) % 2
+    peak = lambda centre, width: np.exp(-(((along - centre) / width) ** 2))  # noqa: E731
+    pure = peak(0.3, 0.1) + 0.7 * peak(0.7, 0.05) + 0.03 * y[:, None] * peak(0.5, 0.03)
+    X = pure * rng.uniform(0.5, 2, (n, 1)) + rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 1)) * along
+    return X + 0.002 * rng.normal(size=X.shape), y
+
+
+def bursts(n=200, channels=2):
+    """A fast or a slow burst, anywhere in the last channel."""
+    rng, along, y = np.random.default_rng(10), np.arange(100), np.arange(n) % 2
+    offsets = along - rng.uniform(15, 85, (n, 1))
+    X = 0.2 * rng.normal(size=(n, 100, channels))
+    X[..., -1] += np.exp(-((offsets / 10) ** 2)) * np.sin(offsets * (0.4 + 0.3 * y[:, None]))
+    return X, y
+
+
+def test_spectra_get_derivatives_unasked_also_beside_other_columns():
+    X, y = spectra()
+    X = np.c_[np.random.default_rng(0).normal(size=(200, 2)) * 100, X]
+    assert accuracy(estimator := quick(epochs=200), X, y, 10) > max(0.95, accuracy(quick(signal_shape=None), X, y, 10))
+    assert estimator.summary_["scaling"] == "derivatives"
+
+
+def test_series_of_several_channels_go_in_and_come_out_in_their_shape(tmp_path):
+    X, y = bursts()
+    estimator = quick(signal_shape=(100, 2), epochs=200)
+    assert accuracy(estimator, X, y, 20) > 0.95
+    assert accuracy(quick(signal_shape=None), X.reshape(200, -1), y, 20) < 0.75
+    estimator.save(tmp_path / "m")
+    mapped = load(tmp_path / "m").transform(X)
+    assert mapped.shape == X.shape
+    np.testing.assert_allclose(estimator.transform(X[:3].reshape(3, -1)), mapped[:3].reshape(3, -1), atol=1e-3)
+    with pytest.raises(InputError, match=r"shape \(2, 100\), but the settings say \(100, 2\)"):
+        estimator.transform(X.transpose(0, 2, 1))
+
+
+@pytest.mark.parametrize("candidate", SIGNALS, ids=lambda candidate: candidate.name)
+def test_a_distorted_signal_stays_nearest_to_its_own_row(candidate):
+    X, y = bursts(30, 1)
+    features = choose_features(rows := Rows.of(X[..., 0], y), [candidate], CPU, 0).features
+    distances = torch.cdist(features.augment(rows.tensor(CPU), Random(0, "test")), features(rows.tensor(CPU)))
+    assert (distances.argmin(1) == torch.arange(30)).float().mean() > 0.9 and distances.diagonal().min() > 0.1
+
+
+def test_columns_without_an_order_are_no_signal():
+    X, y = spectra(30)
+    for table in (X[:, np.random.default_rng(0).permutation(150)], blobs(columns=40)[0][:30]):
+        stats = choose_features(Rows.of(table, y), SIGNALS[:1], CPU, 0).stats
+        assert SIGNALS[0].handicap(stats, torch.from_numpy(table)) == np.inf
+
+
+def test_a_3d_npz_is_signals_if_the_settings_say_so(cli):
+    X, y = bursts(40)
+    np.savez("a.npz", X=X, y=y)
+    Path("a.yaml").write_text(Path("quick.yaml").read_text() + "signal_shape: [100, 2]\n")
+    cli("fit a.npz --out model --config a.yaml")
+    cli("transform model a.npz --out b.npz")
+    assert load("model").image_shape is None and np.load("b.npz")["X"].shape == X.shape
+
+
+def test_evaluate_sets_pls_da_beside_spectra_only():
+    X, y = spectra(60)
+    found = evaluate(X[:20], y[:20], quick(), X_test=X[20:], y_test=y[20:]).metrics["classifiers"]
+    assert found["PLS-DA"]["accuracy"] > 0.95 and "random forest" in found
+    X, y = blobs(columns=30)
+    assert "PLS-DA" not in evaluate(X[::2], y[::2], quick(), X_test=X[1::2], y_test=y[1::2]).metrics["classifiers"]
+
+
+@pytest.mark.parametrize("telling", ["gaps", "a skewed column"])
+def test_a_mixed_table_learns_from(telling):
+    rng, y = np.random.default_rng(10), np.arange(400) % 2
+    X = pd.DataFrame({"site": rng.choice(list("abcd"), 400), "dose": rng.normal(size=400)})
+    X["level"] = np.exp(3 * rng.normal(size=400) + 10 * y * (telling != "gaps"))
+    X.loc[(y == 1) & (telling == "gaps"), "dose"] = np.nan
+    X.loc[300:, "site"] = "never seen"
+    assert accuracy(quick(epochs=200), X, y, 60) > 0.9
+
+
+def counts(n=240):
+    """Ten genes of 200 mark each of three types. The depth of sequencing varies a hundredfold."""
+    rng, y = np.random.default_rng(10), np.arange(n) % 3
+    rates = rng.gamma(2, 0.5, 200) * (1 + 1.5 * (np.arange(200) // 10 == y[:, None]))
+    return sparse.csr_matrix(rng.poisson(rates * 10 ** rng.uniform(0, 2, (n, 1)))), y
+
+
+def test_counts_are_normalised_by_their_totals():
+    X, y = counts()
+    assert accuracy(estimator := quick(epochs=200), X, y, 30) > max(0.9, accuracy(quick(scaling="standard"), X, y, 30))
+    assert estimator.summary_["scaling"].startswith("counts")
+
+
+def test_an_h5ad_file_from_fit_to_an_h5ad_file(cli):
+    X, y = counts()
+    names = np.array(["T", "B", "NK"], object)[y]
+    obs = pd.DataFrame(
+        {"kind": pd.Categorical(np.where(np.arange(240) < 45, names, None)), "donor": np.arange(240) // 4}
+    )
+    cells = anndata.AnnData(
+        X, obs.set_axis([f"cell{i}" for i in range(240)]), pd.DataFrame(index=[f"g{i}" for i in range(200)])
+    )
+    cells.write_h5ad("a.h5ad")
+    cells[45:, ::-1].copy().write_h5ad("reversed.h5ad")
+    assert "45 in 3 classes, and 195 unlabelled" in cli(
+        "fit a.h5ad --label kind --group donor --out model --config quick.yaml"
+    )
+    assert json.loads(Path("model/summary.json").read_text())["columns_used"][:2] == ["g0", "g1"]
+    cli("predict model reversed.h5ad --out b.h5ad")
+    cli("transform model a.h5ad --out c.h5ad")
+    cli("predict model a.h5ad --out d.csv")
+    assert (anndata.read_h5ad("b.h5ad").obs.prediction == names[45:]).mean() > 0.85
+    mapped = anndata.read_h5ad("c.h5ad")
+    np.testing.assert_allclose(
+        mapped.X, load("model").transform(pd.DataFrame(X.toarray(), columns=cells.var_names)), atol=1e-2
+    )
+    assert mapped.obs.donor.tolist() == obs.donor.tolist() and pd.read_csv("d.csv").cell[3] == "cell3"
+    assert "Did you mean 'kind'" in cli("fit a.h5ad --label kinds --out other", code=2)
