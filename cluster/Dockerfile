@@ -20,7 +20,7 @@ COPY constraints.txt .
 RUN pip install --constraint constraints.txt --index-url https://download.pytorch.org/whl/${TORCH} torch
 COPY pyproject.toml README.md ./
 COPY distributed distributed
-RUN pip install --constraint constraints.txt . boto3
+RUN pip install --constraint constraints.txt '.[photos,cells]' boto3
 COPY jobs jobs
 
 RUN useradd --create-home --uid 1000 ray

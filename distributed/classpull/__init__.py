@@ -8,9 +8,9 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from classpull.config import RayConfig
     from classpull.errors import ClusterError, InputError
-    from classpull.estimators.base import load
     from classpull.estimators.centroid import CentroidTransformer
     from classpull.estimators.classifier import CentroidClassifier
+    from classpull.estimators.loading import load
     from classpull.estimators.mahalanobis import MahalanobisAutoencoder
     from classpull.estimators.splitting import LabelledKFold
     from classpull.evaluation.protocol import evaluate
@@ -26,7 +26,7 @@ _HOMES = {
     "MahalanobisAutoencoder": "estimators.mahalanobis",
     "RayConfig": "config",
     "evaluate": "evaluation.protocol",
-    "load": "estimators.base",
+    "load": "estimators.loading",
     "trainable": "tuning.search",
     "tune": "tuning.search",
 }

@@ -1,4 +1,4 @@
-"""What the two transformers share: fitting through the pipeline, judging rows, saving and loading."""
+"""What the two transformers share: fitting through the pipeline, judging rows, and saving."""
 
 import os
 from dataclasses import asdict, dataclass
@@ -16,7 +16,6 @@ from classpull.config import ABOUT_THE_RUN, Settings
 from classpull.data.account import account
 from classpull.data.gathering import gather
 from classpull.data.labels import Labels, encode_labels, number_labels
-from classpull.data.layout import Layout
 from classpull.data.rows import Rows
 from classpull.data.survey import Survey
 from classpull.engines import execute
@@ -25,7 +24,7 @@ from classpull.errors import InputError
 from classpull.estimators.inputs import flat, read, read_for_fit
 from classpull.estimators.outputs import CONTAINERS, named
 from classpull.io.location import Location
-from classpull.io.model_file import read_model, write_model
+from classpull.io.model_file import write_model
 from classpull.model import Model
 from classpull.numerics.devices import pick_device, plain_torch
 from classpull.planning import Shape, make_recipe
@@ -207,25 +206,3 @@ def _plain(label: Any) -> Any:
     if isinstance(label, bytes):
         return label.decode()
     return label if isinstance(label, str | int | float) else str(label)
-
-
-def load(path: str | os.PathLike[str] | Location) -> Any:
-    """Open a saved model, given its file or the folder that holds it. Loading runs no code from the file."""
-    from classpull.estimators.centroid import CentroidTransformer
-    from classpull.estimators.mahalanobis import MahalanobisAutoencoder
-
-    model, saved = read_model(Location.of(path))
-    kinds = {kind.__name__: kind for kind in (CentroidTransformer, MahalanobisAutoencoder)}
-    try:
-        kind = kinds[saved["estimator"]]
-        estimator = kind(**kind.settings_type.checked(saved["parameters"]).model_dump())
-        estimator.model_, estimator.summary_ = model, saved["summary"]
-        estimator.classes_ = np.array(saved["classes"], saved["classes_dtype"])
-        model.apply(Model.transform, np.zeros((1, model.width)))  # finds misshapen tensors
-        estimator.n_features_in_, estimator.layout_ = saved["n_columns"], None
-        if saved["columns"] is not None:
-            estimator.feature_names_in_ = np.array([name.strip() for name in saved["columns"]], object)
-            estimator.layout_ = Layout(**saved["table"] or {"numeric": estimator.feature_names_in_.tolist()})
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise InputError(f"The model at {path} is damaged: {error!r}") from None
-    return estimator

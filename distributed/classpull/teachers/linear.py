@@ -21,7 +21,7 @@ MOST_LABELS, MOST_FEATURES = 400, 800
 class LinearTeacher:
     def fit(self, evidence: Evidence) -> list[Opinion]:
         n, width = evidence.labelled.shape
-        if n > MOST_LABELS or width > MOST_FEATURES or not len(evidence.validated):
+        if n > MOST_LABELS or width > MOST_FEATURES or not len(evidence.validated) or evidence.rows.n_classes < 2:
             return []
         rows, targets = (
             torch.cat([evidence.labelled, evidence.unlabelled]).double(),

@@ -22,6 +22,8 @@ class ForestTeacher:
         if 4 * int(few_values.sum()) < known.shape[1] or n_classes > MOST_CLASSES or len(evidence.validated) < 20:
             return []
         X, y = known.cpu().numpy(), evidence.rows.labels
+        if len(np.unique(y)) < n_classes:  # a split has held a whole class out
+            return []
         forest, votes = _forest(X, y, evidence.seed), np.zeros((len(y), n_classes), np.float32)
         # A row's trees are those that drew no row of its group, unless large groups leave too few of them.
         groups, counts = np.unique(evidence.rows.groups, return_inverse=True)[1], np.zeros((len(y), 1))

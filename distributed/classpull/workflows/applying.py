@@ -12,7 +12,7 @@ from classpull.data.layout import Layout
 from classpull.data.names import Finder
 from classpull.engines import execute
 from classpull.errors import InputError
-from classpull.estimators.base import load
+from classpull.estimators.loading import load
 from classpull.io.annotated import write_h5ad
 from classpull.io.assays import Assay, turned_back
 from classpull.io.dataset import Dataset, Request
