@@ -19,7 +19,7 @@ demo: install
 	touch $@
 
 test: .venv/backbone
-	HF_HUB_CACHE=$(CURDIR)/.venv/hub OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	HF_HUB_CACHE=$(CURDIR)/.venv/hub OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-faults: install
 	$(BIN)/pytest -m faults
