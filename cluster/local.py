@@ -13,8 +13,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -64,10 +66,12 @@ def serve(options: argparse.Namespace) -> None:
     cluster = Cluster(shutdown_at_exit=False)
     memory = psutil.virtual_memory().available // (3 * (options.nodes + 1))
     try:
+        # Jobs go through the head's agent. Its usual port is any other Ray's too, and without one it stays silent.
         ports = {"gcs_server_port": options.port, "dashboard_port": options.dashboard_port}
-        cluster.add_node(num_cpus=0, object_store_memory=memory, **ports)
+        head = cluster.add_node(num_cpus=0, object_store_memory=memory, dashboard_agent_listen_port=0, **ports)
         for _ in range(options.nodes):
             cluster.add_node(num_cpus=options.cpus, num_gpus=options.gpus, object_store_memory=memory)
+        wait_for_agent(head)
         print("ready", flush=True)
         os.dup2(2, 1)
         signal.pause()
@@ -77,6 +81,15 @@ def serve(options: argparse.Namespace) -> None:
                 process.kill()
         if options.scratch:
             shutil.rmtree(options.scratch, ignore_errors=True)
+
+
+def wait_for_agent(head: Any) -> None:
+    key = f"DASHBOARD_AGENT_ADDR_NODE_ID_PREFIX:{head.node_id}".encode()
+    for _ in range(1200):
+        if head.get_gcs_client().internal_kv_get(key, b"dashboard"):
+            return
+        time.sleep(0.1)
+    raise TimeoutError("The head's job agent did not start.")
 
 
 def stop(_: argparse.Namespace) -> None:

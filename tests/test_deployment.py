@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
@@ -37,7 +38,11 @@ def test_the_local_cluster_takes_a_job_and_a_driver_that_names_its_address(tmp_p
     (tmp_path / "a.yaml").write_text("epochs: 5\nregressor_steps: 5\n")
     submit = f"job submit --address http://127.0.0.1:{dashboard} --working-dir . --runtime-env cluster/runtime-env.yaml"
     job = f"python jobs/fit.py wine --out {tmp_path}/model --config {tmp_path}/a.yaml"
-    subprocess.run([*script, "start", "--port", port, "--dashboard-port", dashboard], cwd=ROOT, env=env, check=True)
+    with socket.socket() as another_rays_agent:
+        with suppress(OSError):  # one may really be there
+            another_rays_agent.bind(("127.0.0.1", 52365))
+            another_rays_agent.listen()
+        subprocess.run([*script, "start", "--port", port, "--dashboard-port", dashboard], cwd=ROOT, env=env, check=True)
     try:
         command = [Path(sys.executable).with_name("ray"), *submit.split(), "--", *job.split()]
         done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True, timeout=300)
