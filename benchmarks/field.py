@@ -4,7 +4,9 @@ The peers need `pip install aeon catboost`. Set PEERS=0 to run without them.
 """
 
 import os
+from contextlib import nullcontext
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,12 +17,18 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 
-from classpull import CentroidClassifier, CentroidTransformer
+from classpull import CentroidClassifier, CentroidTransformer, stages
+from classpull.estimators.inputs import read
 from classpull.evaluation.classifiers import on_embeddings, pls_da
+from classpull.features import mixed, signal
 from classpull.features.backbone import Embedder
 from classpull.io import hub
 from classpull.io.dataset import Request
 from classpull.io.reading import read_dataset
+from classpull.planning import Shape, make_recipe
+from classpull.recipes import GRAPHS
+from classpull.teachers import linear, training_set, trees
+from classpull.teachers.blending import blend
 from common import main, seeds, show, timed
 
 PHOTO = (160, 160, 3)
@@ -103,35 +111,89 @@ def draw(y, labels, seed):
     return map(np.concatenate, zip(*parts, strict=True))
 
 
-def suite(kind, options):
-    read, labels, peer = KINDS[kind]
-    records = []
+def draws(kind, options):
+    """Each set's name, with labelled rows, their labels, unlabelled rows, test rows, their labels, and settings."""
+    reader, labels, _ = KINDS[kind]
     for path in sorted((options.data / "field" / kind).iterdir()):
-        X, y, settings = read(path)
+        X, y, settings = reader(path)
         rows = X.iloc if isinstance(X, pd.DataFrame) else X
         for seed in seeds(options, 5):
             known, test, unknown = draw(y, labels, seed)
-            fitted, seconds = timed(CentroidTransformer(**settings).fit, rows[known], y[known], rows[unknown])
-            found = (
-                CentroidClassifier(transformer=FrozenEstimator(fitted))
-                .fit(rows[known], y[known])
-                .predict_proba(rows[test])
-            )
-            chosen, head = found.argmax(1), fitted.class_probabilities(rows[test]).argmax(1)
-            record = {
-                "set": path.stem,
-                "classpull": 100 * balanced_accuracy_score(y[test], chosen),
-                "its head": 100 * balanced_accuracy_score(y[test], head),
-                "overconfidence": 100 * (found.max(1).mean() - (chosen == y[test]).mean()),
-                "seconds": seconds,
-            }
-            if os.environ.get("PEERS") != "0":
-                theirs, seconds = timed(peer, rows[known], y[known], rows[unknown], rows[test], settings)
-                record |= {"peer": 100 * balanced_accuracy_score(y[test], theirs), "peer's seconds": seconds}
-            records.append(record)
+            yield path.stem, (rows[known], y[known], rows[unknown], rows[test], y[test], settings)
+
+
+def suite(kind, options):
+    records = []
+    for name, (X, y, unlabelled, X_test, y_test, settings) in draws(kind, options):
+        fitted, seconds = timed(CentroidTransformer(**settings).fit, X, y, unlabelled)
+        found = CentroidClassifier(transformer=FrozenEstimator(fitted)).fit(X, y).predict_proba(X_test)
+        chosen, head = found.argmax(1), fitted.class_probabilities(X_test).argmax(1)
+        record = {
+            "set": name,
+            "classpull": 100 * balanced_accuracy_score(y_test, chosen),
+            "its head": 100 * balanced_accuracy_score(y_test, head),
+            "unbalanced": 100 * (chosen == y_test).mean(),
+            "overconfidence": 100 * (found.max(1).mean() - (chosen == y_test).mean()),
+            "seconds": seconds,
+        }
+        if os.environ.get("PEERS") != "0":
+            theirs, seconds = timed(KINDS[kind][2], X, y, unlabelled, X_test, settings)
+            record["peer"], record["peer's seconds"] = 100 * balanced_accuracy_score(y_test, theirs), seconds
+            record["peer unbalanced"] = 100 * (theirs.ravel() == y_test).mean()
+        records.append(record)
     means = show(records, "set")
     print(means.assign(overconfidence=means.overconfidence.abs()).mean().round(2).to_dict(), flush=True)
 
 
+class Taught(Exception):
+    """Stops a fit once its teachers have spoken, with what they make of a table of features."""
+
+
+def teachers_score(X, y, unlabelled, X_test, y_test, settings):
+    def stop(teachers, evidence, _):
+        opinion = blend([t for t in teachers if t not in GRAPHS], evidence, evidence.unlabelled).average
+        raise Taught(lambda features: opinion.predict(evidence.shortened(features)))
+
+    transformer = CentroidTransformer(**settings)
+    rows = transformer.prepare(X, y, unlabelled).rows()
+    recipe = make_recipe(transformer.settings(), Shape.of(rows))
+    choice = stages.fit_features(rows, recipe)[0]
+    try:
+        with patch.object(training_set, "blend", stop):
+            stages.teach(rows, choice, recipe)
+    except Taught as taught:
+        found = taught.args[0](choice.features(torch.tensor(read(transformer, X_test))))
+    return 100 * balanced_accuracy_score(y_test, found.argmax(1))
+
+
+def silenced(teacher):
+    return patch.object(teacher, "fit", lambda *_: [])
+
+
+INGREDIENTS = {  # the kinds that each could matter to, and its removal
+    "the default": ("spectra series tables cells", nullcontext()),
+    "linear teacher": ("spectra series tables cells", silenced(linear.LinearTeacher)),
+    "signal features": ("spectra series", patch.object(signal.Signal, "handicap", lambda *_: np.inf)),
+    "spectrum": ("series", patch.object(signal, "SPECTRUM_SHARE", 0.0)),
+    "forest": ("tables", silenced(trees.ForestTeacher)),
+    "mixed features": ("tables", patch.object(mixed.Mixed, "handicap", lambda *_: np.inf)),
+    "ranks and flags": ("tables", patch.multiple(mixed, SKEWED=np.inf, OFTEN_MISSING=1.0)),
+}
+
+
+def ingredients(options):
+    """The teachers' score on the test rows, without each ingredient in turn."""
+    records = []
+    for kind in INGREDIENTS["the default"][0].split():
+        for _, (X, y, unlabelled, X_test, y_test, settings) in draws(kind, options):
+            for name, (kinds, removal) in INGREDIENTS.items():
+                if kind in kinds:
+                    with removal:
+                        records.append(
+                            {"without": name, kind: teachers_score(X, y, unlabelled, X_test, y_test, settings)}
+                        )
+    show(records, "without")
+
+
 if __name__ == "__main__":
-    main(__doc__, {kind: partial(suite, kind) for kind in KINDS})
+    main(__doc__, {kind: partial(suite, kind) for kind in KINDS} | {"ingredients": ingredients})

@@ -154,7 +154,7 @@ def ingredients(options):
     with_shape = {
         "the default": ({}, nullcontext()),
         "no warps": ({}, patch.object(image, "warp", lambda images, _: images)),
-        "no learned filters": ({}, patch.object(image.EdgeFeatures, "grid", None)),
+        "no patches": ({}, patch.object(image, "common_patches", lambda _: None)),
     }
     runs = [("tables", table_draw(table, options.seed), anywhere, {}) for table in read_tables(options.data).values()]
     for name in ("mnist", "fashion-mnist"):

@@ -13,6 +13,7 @@ from classpull.errors import InputError
 from classpull.features.base import Candidate
 from classpull.features.image import Edges
 from classpull.features.signal import SHORTEST, Signal
+from classpull.features.span import shown_axes
 from classpull.networks.autoencoder import Sizes
 from classpull.networks.regressors import UNITS
 from classpull.recipes import Recipe
@@ -46,18 +47,23 @@ def make_recipe(settings: Settings, shape: Shape) -> Recipe:
 def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     if settings.partners and settings.pairing == "closed":
         raise InputError(f"partners={settings.partners} has no closed form: use pairing='auto' or 'stream'.")
-    recipe = _adapted(recipes.FIRST_PAPER if settings.preset else recipes.CENTROID, settings, shape)
-    width = 512 if shape.labelled + shape.unlabelled > 10_000 and shape.columns > 200 else 256
-    given, latent = settings.value("hidden_sizes", None), settings.value("latent_size", _room_for(shape.classes))
-    hidden = (width, 256) if given is None else (given,) if isinstance(given, int) else given
-    sizes = Sizes(hidden, latent, (256,) if given is None else hidden[::-1])
+    recipe = recipes.FIRST_PAPER if settings.preset else recipes.CENTROID
+    if _is_simple(settings, shape):
+        recipe = recipes.for_few_rows(recipe)
+    recipe = _adapted(recipe, settings, shape)
+    sizes = replace(recipe.learning.sizes, latent=settings.value("latent_size", _room_for(shape.classes)))
+    if (given := settings.value("hidden_sizes", None)) is not None:
+        hidden = (given,) if isinstance(given, int) else given
+        sizes = replace(sizes, encoder=hidden, decoder=hidden[::-1])
+    elif shape.labelled + shape.unlabelled > 10_000 and shape.columns > 200:
+        sizes = replace(sizes, encoder=(512, 256))
 
     assert recipe.mapping is not None
     schedule = recipe.mapping.schedule
     if not settings.preset:
-        least = schedule.steps if latent <= 128 else 300  # the errors of many regressors average out
-        steps, rate = min(3000, max(least, shape.labelled // 30)), schedule.learning_rate / math.sqrt(max(latent, 32))
-        schedule = replace(schedule, steps=steps, learning_rate=rate)
+        least = schedule.steps if sizes.latent <= 128 else 250  # the errors of many regressors average out
+        rate = schedule.learning_rate / math.sqrt(max(sizes.latent, 32))
+        schedule = replace(schedule, steps=min(3000, max(least, shape.labelled // 30)), learning_rate=rate)
         recipe = _for_images(recipe, settings, shape.columns)
     assert recipe.mapping is not None
     return replace(
@@ -71,6 +77,15 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
             pairing=settings.pairing,
         ),
     )
+
+
+def _is_simple(settings: CentroidSettings, shape: Shape) -> bool:
+    """Edge maps have the warps to learn too."""
+    edges = settings.image_shape and not _backbone(settings)
+    taught = not settings.preset and settings.label_weight != 0
+    few = shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.FEW_CLASSES
+    narrow = min(shape.columns, shown_axes(shape.labelled)) <= recipes.FEW_INPUTS
+    return taught and few and narrow and not edges
 
 
 def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
@@ -137,7 +152,14 @@ def _for_signals(candidates: tuple[Candidate, ...], given: Any, columns: int) ->
 
 
 def _room_for(classes: int) -> int:
-    return 32 if classes <= 16 else 64
+    return 32 if classes <= recipes.FEW_CLASSES else 64
+
+
+def _backbone(settings: CentroidSettings) -> str | None:
+    if settings.backbone != "auto" or settings.image_shape is None:
+        return settings.backbone
+    height, width, channels = (*settings.image_shape, 1)[:3]
+    return recipes.DEFAULT_BACKBONE if channels in (3, 4) and min(height, width) >= recipes.PHOTO_SIDE else None
 
 
 def _for_images(recipe: Recipe, settings: CentroidSettings, columns: int) -> Recipe:
@@ -155,9 +177,7 @@ def _for_images(recipe: Recipe, settings: CentroidSettings, columns: int) -> Rec
         raise InputError(f"image_shape={given} has {math.prod(given)} values, but the data has {columns} columns.")
     if channels > min(height, width):
         raise InputError(f"image_shape={given} should be (height, width, channels), with the channels last.")
-    if backbone == "auto":
-        backbone = recipes.DEFAULT_BACKBONE if channels in (3, 4) and min(height, width) >= recipes.PHOTO_SIDE else None
-    if backbone:
+    if backbone := _backbone(settings):
         return replace(recipe, photos=recipes.Photos(backbone, shape), features=recipes.EMBEDDINGS)
     grids = [7, 12] if min(height, width) >= 32 else [7]
     return replace(recipe, features=(*(Edges(shape, cells) for cells in grids), recipes.PIXELS))

@@ -52,17 +52,11 @@ SCALINGS = (
     Scaling("shared-root", shared=True, root=True),
 )
 SIGNALS = (
-    Signal("derivatives", Derivatives, for_spectra=0.4, for_series=0.9),
-    Signal("convolutions", Convolutions, for_spectra=0.8, for_series=0.5),
-    Signal("spectrum", Spectrum, for_spectra=1.2, for_series=1),
+    Signal("derivatives", Derivatives, for_spectra=0.3, for_series=1),
+    Signal("convolutions", Convolutions, for_spectra=0.8, for_series=0.35),
+    Signal("spectrum", Spectrum, for_spectra=1.2, for_series=1.2),
 )
-TABLES = (
-    *SCALINGS,
-    Mixed("mixed"),
-    Mixed("mixed-relevance", steepness=1),
-    Counts("counts"),
-    Counts("counts-relevance", 1),
-)
+TABLES = (*SCALINGS, Mixed("mixed", steepness=0.3), Counts("counts"), Counts("counts-relevance", 1))
 PIXELS = Scaling("shared", shared=True, doubt=1.25)
 """The rival of edge maps, which will also gain from warps."""
 EMBEDDINGS = (Scaling("shared", shared=True),)
@@ -72,13 +66,17 @@ PHOTO_SIDE = 32
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
 SPAN_ROWS = 3000
 
+FEW_ROWS, FEW_CLASSES, FEW_INPUTS = 3000, 16, 64
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
 
 CENTROID = Recipe(
     features=(*TABLES, *SIGNALS),
     teaching=Teaching(
-        teachers=(KernelTeacher(), LinearTeacher(), ForestTeacher(), *GRAPHS), made_up_rows=16_000, span_rows=SPAN_ROWS
+        teachers=(KernelTeacher(), LinearTeacher(), ForestTeacher(), *GRAPHS),
+        made_up_rows=16_000,
+        span_rows=SPAN_ROWS,
+        most_axes=256,
     ),
     learning=Learning(
         sizes=Sizes((256, 256), 32, (256,)),
@@ -120,9 +118,24 @@ def without_labels(recipe: Recipe) -> Recipe:
     return replace(
         recipe,
         features=recipe.features[:1],
-        teaching=replace(recipe.teaching, teachers=(), made_up_rows=0),
+        teaching=replace(recipe.teaching, teachers=(), made_up_rows=0, most_axes=None),
         learning=replace(recipe.learning, labelled_share=None, rebuilt_rows=None),
         mapping=recipe.mapping and replace(recipe.mapping, guessed_rows=False, pull_from_classes=None),
+    )
+
+
+def for_few_rows(recipe: Recipe) -> Recipe:
+    """What teachers make of a few rows in a few classes is simple, and a smaller network soon agrees with them."""
+    assert recipe.mapping is not None
+    learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=250, learning_rate=0.12)
+    return replace(
+        recipe,
+        learning=replace(
+            learning,
+            sizes=replace(learning.sizes, encoder=(128, 128), decoder=(128,)),
+            schedule=replace(learning.schedule, steps=400, learning_rate=1e-2),
+        ),
+        mapping=replace(recipe.mapping, schedule=regressors),
     )
 
 
@@ -131,7 +144,7 @@ def with_many_labels(recipe: Recipe) -> Recipe:
     graphs = tuple(teacher for teacher in recipe.teaching.teachers if teacher == GRAPHS[0])
     return replace(
         recipe,
-        teaching=replace(recipe.teaching, teachers=graphs, made_up_rows=0, validation_rows=2000),
+        teaching=replace(recipe.teaching, teachers=graphs, made_up_rows=0, validation_rows=2000, most_axes=None),
         learning=replace(
             recipe.learning, labelled_share=0.5, self_trust=1, criterion=recipe.learning.criterion or validation_loss
         ),

@@ -41,11 +41,6 @@ class Features(Part):
         """(n, d) -> (n, d): each row, changed as little as a second measurement of it might be."""
         raise NotImplementedError
 
-    @property
-    def grid(self) -> int | None:
-        """The side of a square grid of cells, if that is how the features are laid out."""
-        return None
-
     def __call__(self, rows: Tensor, clip: bool = True) -> Tensor:
         return self._standardised(self.extract(self.units(rows)), clip)
 

@@ -1,7 +1,7 @@
-"""What follows from knowing that the columns are pixels: oriented-edge maps, and small warps."""
+"""What follows from knowing that the columns are pixels: maps of edges and of common patches, and small warps."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,12 +11,15 @@ from torch.nn import functional as F
 
 from classpull.data.statistics import ColumnStats
 from classpull.features.base import Features
-from classpull.numerics.algebra import identity
+from classpull.numerics.algebra import by_batch, identity
 from classpull.numerics.devices import on
-from classpull.numerics.sampling import Random
+from classpull.numerics.sampling import Random, sampled
 
 ORIENTATIONS = 12
 PIXELS_PER_CELL = 4
+PATCHES, PATCH_SIDE = 24, 5
+FAINT = 0.002
+"""A patch with less variance than this counts as nearly blank."""
 _ANGLES = np.arange(ORIENTATIONS) * (2 * math.pi / ORIENTATIONS)
 FILTERS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES), np.full(ORIENTATIONS, -math.cos(1.3 * _ANGLES[1]))], 1)
 """From a pixel's two slopes and their size to how much edge faces each way."""
@@ -31,13 +34,14 @@ class EdgeFeatures(Features):
 
     shape: tuple[int, ...]  # height, width, channels
     cells: int  # along each side
-
-    @property
-    def grid(self) -> int:
-        return self.cells
+    patches: Tensor | None = None  # (2 * PATCHES, PATCH_SIDE ** 2): filters for the commonest patches
 
     def extract(self, units: Tensor) -> Tensor:
-        return torch.cat([edge_maps(part, self.cells) for part in as_images(units, self.shape).split(128)])
+        return by_batch(self._maps, as_images(units, self.shape), 32)
+
+    def _maps(self, images: Tensor) -> Tensor:
+        edges = edge_maps(images := shrunk(images, self.cells), self.cells)
+        return edges if self.patches is None else torch.cat([edges, patch_maps(images, self.patches, self.cells)], 1)
 
     def distort(self, units: Tensor, rng: Random) -> Tensor:
         return warp(as_images(units, self.shape), rng).permute(0, 2, 3, 1).flatten(1)
@@ -56,14 +60,22 @@ class Edges:
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:
         low, high, one = stats.low.min(), stats.high.max(), stats.mean.new_ones((), dtype=torch.float32)
         origin, spread = (value.repeat(len(stats.mean)) for value in (low, torch.where(high > low, high - low, 1)))
-        return EdgeFeatures(
+        edges = EdgeFeatures(
             mean=stats.mean, origin=origin, spread=spread, centre=0 * one, gain=one, shape=self.shape, cells=self.cells
-        ).normalised(rows)
+        )
+        images = shrunk(as_images(edges.units(sampled(rows, 100, 0)), self.shape), self.cells)
+        return replace(edges, patches=common_patches(images)).normalised(rows)
 
 
 def as_images(rows: Tensor, shape: tuple[int, ...]) -> Tensor:
     """(n, height * width * channels) -> (n, channels, height, width)."""
     return rows.reshape(len(rows), *shape).permute(0, 3, 1, 2)
+
+
+def shrunk(images: Tensor, grid: int) -> Tensor:
+    """With no more pixels than a grid of this many cells a side has use for."""
+    size = tuple(min(side, grid * PIXELS_PER_CELL) for side in images.shape[2:])
+    return images if size == images.shape[2:] else F.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 def edge_maps(images: Tensor, grid: int) -> Tensor:
@@ -72,9 +84,7 @@ def edge_maps(images: Tensor, grid: int) -> Tensor:
     For each cell of a grid, how much edge faces each way, then the cell's colour. Square roots keep faint parts in
     play.
     """
-    height, width = (min(side, grid * PIXELS_PER_CELL) for side in images.shape[2:])
-    if (height, width) != images.shape[2:]:
-        images = F.interpolate(images, (height, width), mode="bilinear", antialias=True)
+    height, width = images.shape[2:]
     grey = F.pad(images.mean(1, keepdim=True), (1, 1, 1, 1), mode="replicate")[:, 0]
     dx, dy = grey[:, 1:-1, 2:] - grey[:, 1:-1, :-2], grey[:, 2:, 1:-1] - grey[:, :-2, 1:-1]
     slopes = torch.stack([dx, dy, torch.hypot(dx, dy)]).flatten(1)
@@ -84,6 +94,34 @@ def edge_maps(images: Tensor, grid: int) -> Tensor:
     edges, colour = (down @ (maps @ across.T) for maps in (edges, images.transpose(0, 1)))
     cells = torch.cat([edges.sqrt_(), colour.clamp_(min=0).sqrt_() / 2]).permute(1, 2, 3, 0).flatten(1)
     return F.normalize(cells)
+
+
+def common_patches(images: Tensor) -> Tensor:
+    """Filters for the commonest patches and for their negatives, by Coates and Ng's K-means on whitened patches."""
+    patches = sampled(_patches(images).flatten(0, 2), 30_000, 0)
+    values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
+    whiten = vectors * (values + 0.1).rsqrt() @ vectors.T
+    patches, centres = patches @ whiten, F.normalize(Random(0, "patches", images.device).normal(PATCHES, len(values)))
+    for _ in range(10):
+        likeness = patches @ centres.T
+        nearest = likeness.abs().argmax(1)
+        centres = F.normalize(centres.index_add(0, nearest, patches * likeness.gather(1, nearest[:, None])))
+    return torch.cat([centres, -centres]) @ whiten
+
+
+def patch_maps(images: Tensor, filters: Tensor, grid: int) -> Tensor:
+    """For each cell of a coarser grid, how strongly each filter's patch shows there."""
+    found = F.linear(_patches(images), filters, filters.new_full((len(filters),), -1)).relu_()
+    down, across = (_pooling(side, min(grid - 2, 6), images) for side in found.shape[1:3])
+    return F.normalize((across @ (down @ found.flatten(2)).unflatten(2, found.shape[2:])).sqrt_().flatten(1))
+
+
+def _patches(images: Tensor) -> Tensor:
+    """(n, h, w, PATCH_SIDE ** 2): the grey around each pixel, less its mean and over its contrast."""
+    grey = F.pad(images.mean(1, keepdim=True), (PATCH_SIDE // 2,) * 4, mode="replicate")[:, 0]
+    patches = grey.unfold(1, PATCH_SIDE, 1).unfold(2, PATCH_SIDE, 1).flatten(3)
+    patches = patches - patches.mean(3, keepdim=True)
+    return patches.mul_((patches.square().mean(3, keepdim=True) + FAINT).rsqrt_())
 
 
 def _pooling(side: int, grid: int, like: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Mixed:
             return math.inf
         two_valued, skewed, flagged = _kinds(stats, rows)
         if 4 * int(two_valued.sum()) >= rows.shape[1]:
-            return 0.8 ** min(1, 100 / len(rows))
+            return 0.75 ** min(1, 100 / len(rows))
         return 1.05 if len(skewed) or len(flagged) else math.inf
 
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ SMOOTH, ROUGH = 0.2, 0.35
 ALIKE = 0.05
 """Spectra differ from their mean by less than this share of their variance, and series by more."""
 SCALES, KERNELS, TAPS, THRESHOLDS = 7, 48, 9, 4
+SPECTRUM_SHARE = 0.2
+"""Of the convolutions' variance, for the bands that join them."""
 POSITIONS = 256
 """A convolution is looked at in at most this many places, and the spectrum has at most this many bands."""
 
@@ -28,8 +30,6 @@ POSITIONS = 256
 @dataclass(frozen=True, kw_only=True)
 class SignalFeatures(Features):
     """The columns from `start` on are a signal (length, channels)."""
-
-    copies: ClassVar[int] = 400
 
     start: int
     length: int
@@ -49,23 +49,6 @@ class SignalFeatures(Features):
 
     def extract(self, units: Tensor) -> Tensor:
         return by_batch(self.describe, self.signals(units), 32) * self.weights
-
-    def distort(self, units: Tensor, rng: Random) -> Tensor:
-        """Shift, stretch, tilt and add noise, each by a small share of how much the rows differ."""
-        signals, n = self.signals(units), len(units)
-        scatter = signals.std(0, correction=0).mean(1, keepdim=True)
-        slope = signals.diff(dim=2).square().mean().sqrt().clamp(min=1e-12)
-        reach = (0.1 * _standard(signals).std(0, correction=0).mean() * signals.std(2).mean() / slope).clamp(
-            max=self.length / 30
-        )
-        along = torch.linspace(-1, 1, self.length, dtype=units.dtype, device=units.device)
-        places = (along + 1) * (self.length - 1) / 2 + reach * (rng.normal(n, 1, 1) + rng.normal(n, 1, 1) * along)
-        places = places.clamp(0, self.length - 1).expand_as(signals)
-        left = places.long().clamp(max=self.length - 2)
-        moved = signals.gather(2, left).lerp(signals.gather(2, left + 1), places - left)
-        moved += 0.1 * scatter * (rng.normal(n, self.channels, 1) + rng.normal(n, self.channels, 1) * along)
-        moved += 0.1 * signals.diff(n=2, dim=2).abs().median() * rng.normal(*signals.shape)
-        return torch.cat([units[:, : self.start], moved.transpose(1, 2).flatten(1)], 1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,8 +74,7 @@ class Spectrum(SignalFeatures):
     """How strong each band of frequencies is, wherever in the signal it comes."""
 
     def describe(self, signals: Tensor) -> Tensor:
-        power = torch.fft.rfft(signals).abs()[..., 1:].square()
-        return F.adaptive_avg_pool1d(power, min(POSITIONS, power.shape[2])).flatten(1) ** 0.25
+        return _bands(signals)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +82,7 @@ class Convolutions(SignalFeatures):
     """How much of the time each of many random filters' outputs is above a threshold.
 
     The idea is that of Dempster et al.'s MiniRocket. They filter the signal and its differences, at dilations from
-    1 to an eighth of its length.
+    1 to an eighth of its length. The spectrum's bands follow.
     """
 
     filters: Tensor | None = None  # (2, SCALES, KERNELS, channels, TAPS)
@@ -121,7 +103,8 @@ class Convolutions(SignalFeatures):
         assert self.filters is not None and self.thresholds is not None
         pairs = zip(self._outputs(signals, self.filters), self.thresholds.flatten(0, 1), strict=True)
         # A steep ramp in place of a step, so that rounding moves nothing.
-        return torch.cat([(z[:, :, None] - cuts[..., None]).clamp_(0, 1).mean(3).flatten(1) for z, cuts in pairs], 1)
+        shares = [(z[:, :, None] - cuts[..., None]).clamp_(0, 1).mean(3).flatten(1) for z, cuts in pairs]
+        return torch.cat([*shares, _bands(signals)], 1)
 
     def fitted(self, signals: Tensor) -> SignalFeatures:
         rng, shape = Random(0, "convolutions", signals.device), (2, SCALES, KERNELS, self.channels)
@@ -139,7 +122,9 @@ class Convolutions(SignalFeatures):
             thresholds=(cuts * steepness - 0.5).view(2, SCALES, KERNELS, THRESHOLDS),
         )
         variance = by_batch(found.describe, sampled(signals, 100, 0), 32).var(0, correction=0)
-        return replace(found, weights=(variance + variance.mean() / 10 + 1e-12).rsqrt())
+        counted, bands = variance.tensor_split([cuts.numel()])
+        for_bands = (SPECTRUM_SHARE * len(counted) / (bands.sum() + 1e-30)).expand_as(bands)
+        return replace(found, weights=torch.cat([1 / (counted + counted.mean() / 10 + 1e-12), for_bands]).sqrt())
 
 
 @dataclass(frozen=True)
@@ -177,6 +162,11 @@ class Signal:
             mean=stats.mean, origin=origin, spread=spread, centre=0 * one, gain=one, weights=one, **geometry
         )
         return raw.fitted(raw.signals(raw.units(rows))).normalised(rows)
+
+
+def _bands(signals: Tensor) -> Tensor:
+    power = torch.fft.rfft(signals).abs()[..., 1:].square()
+    return F.adaptive_avg_pool1d(power, min(POSITIONS, power.shape[2])).flatten(1) ** 0.25
 
 
 def _standard(signals: Tensor) -> Tensor:

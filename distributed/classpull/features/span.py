@@ -52,6 +52,11 @@ def telling_directions(rows: Tensor, probabilities: Tensor) -> Tensor:
     return torch.linalg.solve(gram, (rows.T @ probabilities).double()).T.float()
 
 
+def unit_scaled(basis: Tensor, features: Tensor) -> Tensor:
+    """The basis (rank, d), scaled so that the coordinates of features (n, d) have a mean square of 1."""
+    return basis * linear(features, basis).square().mean().clamp(min=1e-12).rsqrt()
+
+
 def small_basis(features: Tensor, rank: int, telling: Tensor | None, least: int, seed: int) -> Tensor:
     """Orthonormal rows to train in: the `rank` leading principal axes, and the `telling` directions.
 

@@ -12,7 +12,6 @@ from classpull.numerics.algebra import identity, linear
 from classpull.numerics.parts import Part
 from classpull.numerics.sampling import Random
 
-FILTERS = 16
 COMMITMENT = 3.0
 """A guessed centre leans this much harder than the probabilities toward the likeliest class."""
 
@@ -36,9 +35,9 @@ class Dense(Part):
 
 @dataclass(frozen=True)
 class Convolution(Part):
-    """Filters over a square grid of cells. What they find joins the cells."""
+    """Filters over a square grid of cells. What they find joins the cells. Only format 1 models have them."""
 
-    weight: Tensor  # (FILTERS, channels, 3, 3)
+    weight: Tensor  # (filters, channels, 3, 3)
     bias: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
@@ -74,18 +73,11 @@ class Autoencoder(Part):
     metric: Tensor | None = None  # the second paper's M (features, rank)
 
     @classmethod
-    def initial(cls, sizes: Sizes, width: int, n_classes: int, grid: int | None, rng: Random) -> "Autoencoder":
-        """It has a head unless `n_classes` is 0, and filters if its inputs are a `grid`."""
-        convolution, n_inputs = None, width
-        if grid:
-            filters = rng.normal(FILTERS, width // grid**2, 3, 3) / (9 * width // grid**2) ** 0.5
-            convolution = Convolution(filters, filters.new_zeros(FILTERS))
-            n_inputs += FILTERS * ((grid - 1) // 2) ** 2
-        encoder = _initial_layers([n_inputs, *sizes.encoder, sizes.latent], rng)
+    def initial(cls, sizes: Sizes, width: int, n_classes: int, rng: Random) -> "Autoencoder":
+        """It has a head unless `n_classes` is 0."""
+        encoder = _initial_layers([width, *sizes.encoder, sizes.latent], rng)
         decoder = _initial_layers([sizes.latent, *sizes.decoder, width], rng)
-        return cls(
-            encoder, decoder, _initial_layers([sizes.latent, n_classes], rng)[0] if n_classes else None, convolution
-        )
+        return cls(encoder, decoder, _initial_layers([sizes.latent, n_classes], rng)[0] if n_classes else None)
 
     @property
     def latent_size(self) -> int:

@@ -93,7 +93,7 @@ class Training:
             self.noise = (rng.normal(count, width) * strengths).to(self.low)
 
         n_classes = int(data.labels.max()) + 1 if learning.label_weight else 0
-        network = Autoencoder.initial(learning.sizes, width, n_classes, data.grid, Random(seed, "autoencoder", device))
+        network = Autoencoder.initial(learning.sizes, width, n_classes, Random(seed, "autoencoder", device))
         if learning.metric_weight:
             some = sampled(data.labelled, 2000, seed).to(device)
             network = replace(network, metric=initial_factor(some, min(learning.metric_rank, width)))

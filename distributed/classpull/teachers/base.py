@@ -9,6 +9,7 @@ from torch import Tensor
 
 from classpull.data.rows import Rows
 from classpull.data.splits import assign_splits
+from classpull.features.span import Span
 from classpull.numerics.devices import on
 
 SPLITS = 5
@@ -24,6 +25,11 @@ class Evidence:
     unlabelled: Tensor  # (at most a few hundred, width): some of the unlabelled rows, likewise
     everything: Tensor  # (n + u, features): the labelled and then the unlabelled rows' features in full
     seed: int
+    span: Span | None = None  # what makes the shorter coordinates
+
+    def shortened(self, features: Tensor) -> Tensor:
+        """Rows like `everything` -> rows like `labelled`."""
+        return self.span(features) if self.span else features
 
     @cached_property
     def labels(self) -> Tensor:

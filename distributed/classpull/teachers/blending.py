@@ -59,11 +59,12 @@ def blend(teachers: Sequence[Teacher], evidence: Evidence, unlabelled: Tensor) -
     least, powers, other = min(options, key=lambda option: option[0])
     alone = min((loss for loss, (_, power), _ in options if not power), default=1.0)
     n = len(truth) or math.inf
-    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, 2 / n):
+    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, 4 / n):
         return Blend(average, plain, 0.0)
     assert plain.unlabelled is not None and other.unlabelled is not None
     held_out = _product(plain.held_out, other.held_out, powers)
-    return Blend(average, Opinion(held_out, unlabelled=_product(plain.unlabelled, other.unlabelled, powers)), gain)
+    guesses = _toward_own_shares(_product(plain.unlabelled, other.unlabelled, powers), evidence.labels)
+    return Blend(average, Opinion(held_out, unlabelled=guesses), gain)
 
 
 def _vote(opinions: Sequence[Opinion], evidence: Evidence) -> Opinion:
@@ -86,6 +87,15 @@ def _vote(opinions: Sequence[Opinion], evidence: Evidence) -> Opinion:
 
 def _product(average: Tensor, other: Tensor, powers: tuple[float, float]) -> Tensor:
     return (powers[0] * (average + 1e-4).log() + powers[1] * (other + 1e-2).log()).softmax(1)
+
+
+def _toward_own_shares(guesses: Tensor, labels: Tensor) -> Tensor:
+    """Teachers assume the labelled rows' class shares. The guesses go half way to the shares that they show.
+
+    That wins most of the accuracy on rows like the unlabelled ones, and costs their rare classes next to nothing.
+    """
+    found, assumed = (classes.bincount(minlength=guesses.shape[1]) + 1 for classes in (guesses.argmax(1), labels))
+    return F.normalize(guesses * (found / assumed).sqrt(), p=1)
 
 
 def _beats_guessing(held_out: Tensor, evidence: Evidence) -> bool:

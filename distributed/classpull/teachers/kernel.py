@@ -18,6 +18,7 @@ Kernel = Callable[[Tensor], Tensor]
 RIDGES = (0.1, 1e-3, 1e-2, 0.3, 1.0, 3.0)
 """The first wins a tie."""
 KERNELS: dict[str, Kernel] = {  # of squared distances with mean 1
+    "flat": lambda d: (d * -0.03).exp_().mul_(30),  # nearly linear
     "wide": lambda d: (d * -0.25).exp_(),
     "middle": lambda d: (-d).exp_(),
     "narrow": lambda d: (d * -4).exp_(),
@@ -83,7 +84,8 @@ class _Ridge:
 def _distances(rows: Tensor, labels: Tensor) -> list[tuple[_Distances, list[Kernel]]]:
     """Plain distances, and where the data allows, city-block ones and ones whitened within classes."""
     n, d = rows.shape
-    found = [(_Distances(squared_distances, rows), list(KERNELS.values()))]
+    # Among a few rows with many features, a sharp kernel wins validation only by luck.
+    found = [(_Distances(squared_distances, rows), list(KERNELS.values())[: 3 if n <= d else None])]
     if d <= CITY_BLOCK_COLUMNS and d < n - 1:
         found.append((_Distances(lambda a, b: torch.cdist(a, b, p=1).square_(), rows), [KERNELS["laplace"]]))
     if 3 * d < n:
@@ -91,7 +93,7 @@ def _distances(rows: Tensor, labels: Tensor) -> list[tuple[_Distances, list[Kern
         values, vectors = torch.linalg.eigh((residuals.T @ residuals).double() / n)
         whiten = (vectors * (values.clamp(min=0) + values.mean() / 10 + 1e-6).rsqrt()).T.float().contiguous()
         whitened = _Distances(lambda a, b: squared_distances(linear(a, whiten), linear(b, whiten)), rows)
-        found.append((whitened, list(KERNELS.values())))
+        found.append((whitened, list(KERNELS.values())[1:]))
     return found
 
 

@@ -3,8 +3,6 @@
 import torch
 from torch import Tensor
 
-from classpull.data.rows import Rows
-from classpull.features.base import Features
 from classpull.numerics.algebra import linear, squared_distances
 from classpull.numerics.sampling import Random
 
@@ -20,7 +18,3 @@ def blends(features: Tensor, anchors: Tensor, rng: Random) -> Tensor:
     cloud = linear(rng.normal(min(count, 4096), n), features.T.contiguous()) / n**0.5
     angle = rng.uniform(count, 1)
     return mixed.mul_(angle.cos()).addcmul_(cloud[torch.arange(count, device=cloud.device) % len(cloud)], angle.sin())
-
-
-def augmented(rows: Rows, features: Features, rng: Random) -> Tensor:
-    return rows.map(lambda batch: features.augment(batch, rng), rng.device)

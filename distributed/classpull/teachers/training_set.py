@@ -1,6 +1,5 @@
 """What the autoencoder trains on: the labelled rows, and extra rows with the teachers' guess at their classes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.nn import functional as F
 from classpull.data.rows import Rows
 from classpull.data.splits import can_be_validated, validation_tenth
 from classpull.features.choice import Choice
-from classpull.features.span import Span, shown_axes, small_basis, telling_directions
+from classpull.features.span import Span, shown_axes, small_basis, telling_directions, unit_scaled
 from classpull.numerics.algebra import by_batch, linear, squared_distances
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
@@ -20,7 +19,8 @@ from classpull.teachers.base import Evidence, Teacher
 from classpull.teachers.blending import Blend, blend
 from classpull.teachers.calibration import Forecast
 from classpull.teachers.held_out import reweighed_held_out
-from classpull.teachers.made_up import augmented, blends
+from classpull.teachers.made_up import blends
+from classpull.teachers.view import View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +42,8 @@ class Teaching:
     """Up to this many rows, with more features than rows, the network trains in a small subspace."""
     least_rank: int = 1
     """Of that subspace."""
+    most_axes: int | None = None
+    """Where unlabelled rows outnumber `span_rows`, far more features than this are cut to this many principal axes."""
     widening_gain: float = 0.12
     """Unlabelled rows widen that subspace, which costs about this share of the loss."""
 
@@ -55,10 +57,18 @@ class TrainingSet(Part):
     n_unlabelled: int
     gap: float  # the usual distance between neighbours, for each feature
     n_features: int  # of which that is said
-    grid: int | None = None  # if the width is a square grid of cells
     guesses: Tensor | None = None  # (m, classes)
     basis: Tensor | None = None  # (width, features): from features to the width, if they differ
     forecast: Forecast | None = None
+
+    def within(self, basis: Tensor | None, spanning: int) -> "TrainingSet":
+        """In the coordinates of `basis` (rank, width), which stands for the span of this many rows."""
+        if basis is None:
+            return self
+        labelled, extras = (by_batch(lambda part: linear(part, basis), t) for t in (self.labelled, self.extras))
+        gap = self.gap * (self.n_features / spanning) ** 0.5 * float(basis[0].norm())
+        whole = basis if self.basis is None else basis @ self.basis
+        return replace(self, labelled=labelled, extras=extras, basis=whole, gap=gap, n_features=spanning)
 
     def extended(self, extras: Tensor, guesses: Tensor) -> "TrainingSet":
         assert self.guesses is not None
@@ -66,69 +76,63 @@ class TrainingSet(Part):
 
 
 def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int) -> TrainingSet:
-    features, device, labelled = choice.features, choice.stats.mean.device, rows.labelled
-    known = labelled.map(features, device)
+    view = View.of(rows, choice, teaching.most_axes, teaching.span_rows, seed)
+    labelled, known = rows.labelled, view(rows.labelled)
     n, width = known.shape
     room = max(1024, teaching.extra_cells // max(width, labelled.n_classes))
     unlabelled = rows.unlabelled.sample(min(teaching.unlabelled_rows, room), seed)
-    unknown = unlabelled.map(features, device) if len(unlabelled) else known[:0]
+    unknown = view(unlabelled) if len(unlabelled) else known[:0]
     weights = rare_class_lift(labelled.labels)
     if teaching.validation_rows:
         weights[validation_tenth(labelled.labels, labelled.groups, teaching.validation_rows, seed)] = 0
-    labels, gap = on(labelled.labels, device), _gap(known, seed)
-    real = TrainingSet(known, labels, on(weights, device), unknown, len(unknown), gap, width, features.grid)
-    wide = n <= min(teaching.span_rows, width) and not features.grid
+    labels, gap = on(labelled.labels, known), _gap(known, seed)
+    real = TrainingSet(known, labels, on(weights, known), unknown, len(unknown), gap, width, basis=view.axes)
+    wide = n <= min(teaching.span_rows, width)
     if not teaching.teachers or not (teaching.made_up_rows or len(unknown)):
-        return _narrowed(real, n + len(unknown), None, teaching, seed) if wide else real
+        return real.within(_basis(real, n + len(unknown), None, teaching, seed) if wide else None, n + len(unknown))
 
-    examples = sampled(unknown, teaching.example_rows, seed)
-    span = Span.of(torch.cat([known, examples])) if wide else None
-    shortened = span or (lambda table: table)
     seen = weights > 0  # teachers get no validation labels, so that those can still validate the network
-    evidence = _evidence(labelled[seen], known[on(seen, device)], examples, unknown, shortened, teaching, seed)
-    blended = blend(teaching.teachers, evidence, shortened(unknown))
-    guesses = blended.final.unlabelled
-    assert guesses is not None and blended.average.predict is not None
-    taught = replace(real, guesses=guesses)
+    evidence = _evidence(labelled[seen], known[on(seen, known)], unknown, wide, teaching, seed)
+    blended = blend(teaching.teachers, evidence, evidence.shortened(unknown))
+    taught = replace(real, guesses=blended.final.unlabelled)
     if not teaching.made_up_rows:
         return taught
 
-    rng = Random(seed, "teaching", device)
+    rng = Random(seed, "teaching", known.device)
     anchors = rng.choice(rare_class_lift(labelled.labels), min(teaching.made_up_rows, room, 200 * n))
-    copied, anchors = np.split(anchors, [min(features.copies, len(anchors) * 3 // 5)])
-    if len(copied):
-        # A row that the teachers could not have guessed lends its copies some of that doubt.
-        doubted = F.one_hot(labels).float()
-        doubted[evidence.validated] = doubted[evidence.validated].lerp(blended.average.held_out, 0.5)
-        taught = taught.extended(augmented(labelled[copied], features, rng), doubted[on(copied, device)])
-        if len(some := sample(len(unknown), min(room // 2, features.unlabelled_copies), seed)):
-            taught = taught.extended(augmented(unlabelled[some], features, rng), guesses[on(some, device)])
+    copied, anchors = np.split(anchors, [min(choice.features.copies, len(anchors) * 3 // 5)])
     if blended.gain:  # guesses that lack the graph's help would hold the network back
         anchors = anchors[: max(1, len(anchors) // 4 - len(unknown))]
-    sources = torch.cat([evidence.labelled, evidence.unlabelled]) if span else evidence.labelled
-    made_up = blends(sources, on(anchors, device), rng)
-    opinion = blended.average.predict(made_up)
-    if span:
-        points, guessed = (
-            torch.cat([evidence.unlabelled, made_up]),
-            torch.cat([sampled(guesses, len(examples), seed), opinion]),
-        )
-        telling = span.lifted(telling_directions(points[:4000], guessed[:4000]))
+    made_up = blends(torch.cat([evidence.labelled, evidence.unlabelled][: 1 + wide]), on(anchors, known), rng)
+    assert taught.guesses is not None and blended.average.predict is not None
+    guesses, opinion = taught.guesses, blended.average.predict(made_up)
+    if span := evidence.span:
+        points = torch.cat([evidence.unlabelled, made_up[:4000]])
+        telling = telling_directions(points, torch.cat([sampled(guesses, teaching.example_rows, seed), opinion[:4000]]))
         # Unlabelled rows earn a wider subspace only by what the graph gains from them.
         spanning = n + (len(unknown) if blended.gain >= teaching.widening_gain else 0)
-        taught = _narrowed(taught, spanning, telling, teaching, seed)
-        made_up = span.lifted(made_up, taught.basis)
-    return replace(taught.extended(made_up, opinion), forecast=_forecast(blended, evidence, choice, teaching))
+        basis = _basis(taught, spanning, span.lifted(telling), teaching, seed)
+        taught, made_up = taught.within(basis, spanning), span.lifted(made_up, basis)
+    taught = replace(taught.extended(made_up, opinion), forecast=_forecast(blended, evidence, choice, teaching))
+    if not len(copied):
+        return taught
+    # A row that the teachers could not have guessed lends its copies some of that doubt.
+    doubted, view = F.one_hot(labels).float(), replace(view, axes=taught.basis)
+    doubted[evidence.validated] = doubted[evidence.validated].lerp(blended.average.held_out, 0.5)
+    taught = taught.extended(view(labelled[copied], rng), doubted[on(copied, known)])
+    some = sample(len(unknown), min(room // 2, choice.features.unlabelled_copies), seed)
+    return taught.extended(view(unlabelled[some], rng), guesses[on(some, known)]) if len(some) else taught
 
 
-def _evidence(
-    rows: Rows, known: Tensor, examples: Tensor, unknown: Tensor, shortened: Callable, teaching: Teaching, seed: int
-) -> Evidence:
+def _evidence(rows: Rows, known: Tensor, unknown: Tensor, wide: bool, teaching: Teaching, seed: int) -> Evidence:
     validated = even_sample(rows.labels, teaching.validated_rows, seed)
     if not can_be_validated(rows.labels, rows.groups).any():
         validated = validated[:0]
     everything = torch.cat([known, unknown]) if len(unknown) else known
-    return Evidence(rows, on(validated, known), shortened(known), shortened(examples), everything, seed)
+    examples = sampled(unknown, teaching.example_rows, seed)
+    span = Span.of(torch.cat([known, examples])) if wide else None
+    known, examples = (span(known), span(examples)) if span else (known, examples)
+    return Evidence(rows, on(validated, known), known, examples, everything, seed, span)
 
 
 def _forecast(blended: Blend, evidence: Evidence, choice: Choice, teaching: Teaching) -> Forecast | None:
@@ -144,19 +148,14 @@ def _forecast(blended: Blend, evidence: Evidence, choice: Choice, teaching: Teac
     return Forecast.of(held_out, honest + final - flattered, truth, len(np.unique(groups)))
 
 
-def _narrowed(wide: TrainingSet, spanning: int, telling: Tensor | None, teaching: Teaching, seed: int) -> TrainingSet:
-    """The rows, with a mean square of 1, in a subspace whose size goes with this number of `spanning` rows."""
-    real = torch.cat(
-        [wide.labelled, sampled(wide.extras[: wide.n_unlabelled], max(spanning, teaching.example_rows), seed)]
-    )
+def _basis(wide: TrainingSet, spanning: int, telling: Tensor | None, teaching: Teaching, seed: int) -> Tensor | None:
+    """A subspace whose size goes with this number of `spanning` rows, scaled to give rows a mean square of 1."""
     if spanning > min(teaching.span_rows, wide.n_features):
-        return wide
+        return None
+    unlabelled = sampled(wide.extras[: wide.n_unlabelled], max(spanning, teaching.example_rows), seed)
+    real = torch.cat([wide.labelled, unlabelled])
     rank = max(shown_axes(spanning), min(32, shown_axes(len(real))))
-    basis = small_basis(real, rank, telling, teaching.least_rank, seed)
-    scale = float(linear(wide.labelled, basis).square().mean().clamp(min=1e-12).rsqrt())
-    labelled, extras = (by_batch(lambda part: linear(part, basis * scale), t) for t in (wide.labelled, wide.extras))
-    gap = wide.gap * (wide.n_features / spanning) ** 0.5 * scale
-    return replace(wide, labelled=labelled, extras=extras, basis=basis * scale, gap=gap, n_features=spanning)
+    return unit_scaled(small_basis(real, rank, telling, teaching.least_rank, seed), wide.labelled)
 
 
 def _gap(features: Tensor, seed: int) -> float:
