@@ -116,25 +116,26 @@ def show(records: list[dict[str, Any]], *keys: str) -> pd.DataFrame:
     return means
 
 
-def run_measured(command: list[Any], others: psutil.Process | None = None, alone: bool = False) -> dict[str, float]:
-    """Seconds, and the peak PSS of the command's processes (or only its first), with those below `others`."""
-    start, peak = time.perf_counter(), 0
+def run_measured(command: list[Any], others: psutil.Process | None = None) -> dict[str, float]:
+    """Seconds, the peak PSS of the command's processes with those below `others`, and the most that one owns."""
+    start, peak, largest = time.perf_counter(), 0, 0
     with tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen([str(word) for word in command], cwd=ROOT, stdout=log, stderr=log)
         while process.poll() is None:
             began, total = time.perf_counter(), 0
             with suppress(psutil.Error):
                 roots = [process, others] if others else [process]
-                for member in roots if alone else [m for root in roots for m in (root, *root.children(True))]:
+                for member in [m for root in roots for m in (root, *root.children(True))]:
                     with suppress(psutil.Error):
-                        total += member.memory_full_info().pss
+                        memory = member.memory_full_info()
+                        total, largest = total + memory.pss, max(largest, memory.rss - memory.shared)
             peak = max(peak, total)
             with suppress(psutil.TimeoutExpired):  # sampling takes a thirtieth of one core
                 process.wait(max(0.1, 30 * (time.perf_counter() - began)))
         if process.returncode:
             log.seek(0)
             raise RuntimeError(f"{command} failed:\n{log.read()[-3000:]}")
-    return {"seconds": time.perf_counter() - start, "GiB": peak / 2**30}
+    return {"seconds": time.perf_counter() - start, "GiB": peak / 2**30, "GiB of one process": largest / 2**30}
 
 
 @contextmanager

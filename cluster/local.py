@@ -1,6 +1,6 @@
 """A several-node Ray on this machine, on loopback only and behind your Ray token.
 
-    python cluster/local.py start [--nodes 2] [--cpus 1] [--gpus 0]
+    python cluster/local.py start [--nodes 2] [--cpus 1] [--gpus 0] [--store-gb N]
     python cluster/local.py stop
 
 The head takes no work, as on a real cluster. `stop` ends this cluster alone, never another Ray.
@@ -64,7 +64,7 @@ def serve(options: argparse.Namespace) -> None:
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     cluster = Cluster(shutdown_at_exit=False)
-    memory = psutil.virtual_memory().available // (3 * (options.nodes + 1))
+    memory = options.store_gb * 10**9 or psutil.virtual_memory().available // (3 * (options.nodes + 1))
     try:
         # Jobs go through the head's agent. Its usual port is any other Ray's too, and without one it stays silent.
         ports = {"gcs_server_port": options.port, "dashboard_port": options.dashboard_port}
@@ -102,7 +102,14 @@ def stop(_: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=["start", "stop", "serve"], metavar="start|stop")
-    for name, default in {"nodes": 2, "cpus": 1, "gpus": 0, "port": 6379, "dashboard-port": 8265}.items():
+    for name, default in {
+        "nodes": 2,
+        "cpus": 1,
+        "gpus": 0,
+        "store-gb": 0,
+        "port": 6379,
+        "dashboard-port": 8265,
+    }.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--scratch", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -61,3 +61,16 @@ def cli(capsys, tmp_path, monkeypatch):
         return printed
 
     return run
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A head and two one-core nodes, which this process has joined."""
+    import ray
+
+    from helpers import ray_cluster
+
+    with ray_cluster({"num_cpus": 1}, {"num_cpus": 1}) as cluster:
+        ray.init(cluster.address, log_to_driver=False)
+        yield cluster
+        ray.shutdown()

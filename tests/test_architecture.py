@@ -11,7 +11,7 @@ LAYERS = [
     {"evaluation", "tuning"},
     {"estimators"},
     {"pipeline"},
-    {"embedding"},
+    {"embedding", "passes"},
     {"engines"},
     {"io", "stages", "validation"},
     {"planning", "figures", "progress"},

@@ -114,7 +114,7 @@ def test_presets_follow_table_2(name, rows, layers, batch_size, epochs):
     learning = recipe.learning
     assert learning.sizes.layers == layers
     assert (learning.schedule.batch_size, learning.schedule.steps) == (batch_size, epochs * -(-rows // batch_size))
-    assert (learning.label_weight, learning.noise, recipe.mapping.schedule.learning_rate) == (0, 0, 1e-3)
+    assert (learning.terms.label_weight, learning.noise, recipe.mapping.schedule.learning_rate) == (0, 0, 1e-3)
 
 
 def test_a_preset_pulls_rows_in_their_own_units_and_yields_to_given_settings():

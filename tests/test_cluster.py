@@ -19,16 +19,7 @@ from classpull.io.location import Location
 from classpull.io.tables import open_table
 from classpull.tuning.search import winner
 from classpull.tuning.study import Study
-from helpers import PHOTO, blobs, held_out_score, photos, quick, ray_cluster
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with ray_cluster({"num_cpus": 1}, {"num_cpus": 1}) as cluster:
-        ray.init(cluster.address, log_to_driver=False)
-        yield cluster
-        ray.shutdown()
-
+from helpers import PHOTO, blobs, held_out_score, photos, quick
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -114,7 +105,7 @@ def test_rows_keep_their_order_when_the_first_block_is_slow(tmp_path):
         return batch
 
     file = open_table(Location.of(tmp_path / "a.parquet"))
-    batches = execute(lambda engine: list(engine.map_table(file, slow_at_first, None)), "auto")
+    batches = execute(lambda engine: list(engine.tables(file).batches(slow_at_first)), "auto")
     assert pa.concat_tables(batches)["n"].to_pylist() == list(range(100))
 
 

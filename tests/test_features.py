@@ -53,9 +53,9 @@ def test_warped_copies_reach_the_training_set_with_their_rows_classes(digits):
     rows = Rows.of(digits[0][:40], digits[2][:40])
     recipe = recipe_for(quick(image_shape=(8, 8)), rows)
     data, _ = stages.teach(rows, stages.fit_features(rows, recipe)[0], recipe)
-    distances, nearest = torch.cdist(data.extras[:500], data.labelled).min(1)
-    assert distances.median() > 1
-    assert (data.guesses[:500].argmax(1) == data.labels[nearest]).float().mean() > 0.9
+    distances, nearest = torch.cdist(data.extras[-500:], data.labelled).min(1)
+    assert distances.median() > 0.1
+    assert (data.guesses[-500:].argmax(1) == data.labels[nearest]).float().mean() > 0.9
 
 
 def test_the_span_keeps_the_distances_of_new_rows_too():

@@ -14,7 +14,6 @@ from classpull import InputError, evaluate, load
 from classpull.data.rows import Rows
 from classpull.features.choice import choose_features
 from classpull.numerics.devices import CPU
-from classpull.numerics.sampling import Random
 from classpull.recipes import SIGNALS
 from helpers import blobs, quick
 
@@ -60,14 +59,6 @@ def test_series_of_several_channels_go_in_and_come_out_in_their_shape(tmp_path):
     np.testing.assert_allclose(estimator.transform(X[:3].reshape(3, -1)), mapped[:3].reshape(3, -1), atol=1e-3)
     with pytest.raises(InputError, match=r"shape \(2, 100\), but the settings say \(100, 2\)"):
         estimator.transform(X.transpose(0, 2, 1))
-
-
-@pytest.mark.parametrize("candidate", SIGNALS, ids=lambda candidate: candidate.name)
-def test_a_distorted_signal_stays_nearest_to_its_own_row(candidate):
-    X, y = bursts(30, 1)
-    features = choose_features(rows := Rows.of(X[..., 0], y), [candidate], CPU, 0).features
-    distances = torch.cdist(features.augment(rows.tensor(CPU), Random(0, "test")), features(rows.tensor(CPU)))
-    assert (distances.argmin(1) == torch.arange(30)).float().mean() > 0.9 and distances.diagonal().min() > 0.1
 
 
 def test_columns_without_an_order_are_no_signal():

@@ -17,6 +17,10 @@ def normal(*shape, seed=0):
     return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
 
 
+def metric_loss(rows, rebuilt, factor):
+    return metric.metric_loss(rows @ metric.unit_volume(factor), rebuilt @ metric.unit_volume(factor))
+
+
 def test_the_divergence_equals_torchs():
     a, b = normal(30, 4), normal(30, 4, seed=1) * 2 + 1
     p, q = ((rows.mean(0), rows.T.cov()) for rows in (a, b))
@@ -26,13 +30,13 @@ def test_the_divergence_equals_torchs():
 
 def test_the_metric_loss_passes_a_gradient_check():
     rebuilt, factor = normal(12, 5, seed=1).requires_grad_(), normal(5, 3, seed=2).requires_grad_()
-    assert torch.autograd.gradcheck(lambda *free: metric.metric_loss(normal(12, 5), *free), (rebuilt, factor))
+    assert torch.autograd.gradcheck(lambda *free: metric_loss(normal(12, 5), *free), (rebuilt, factor))
 
 
 @pytest.mark.parametrize("rows", [normal(2, 6), torch.zeros(8, 6), normal(8, 1).repeat(1, 6)])
 def test_singular_covariances_and_a_distance_of_zero_stay_finite(rows):
     rebuilt, factor = rows.float().clone().requires_grad_(), torch.eye(6)[:, :4].requires_grad_()
-    loss = metric.metric_loss(rows.float(), rebuilt, factor)
+    loss = metric_loss(rows.float(), rebuilt, factor)
     assert all(value.isfinite().all() for value in (loss, *torch.autograd.grad(loss, (rebuilt, factor))))
 
 
@@ -52,7 +56,7 @@ def test_the_metric_brings_the_rebuilt_rows_spread_nearer_to_the_rows(digits):
     ]
     factor, features = torch.from_numpy(models[0].metric_factor_), models[0].model_.features
     rebuilt = [features(torch.from_numpy(model.inverse_transform(model.transform(X_test)))) for model in models]
-    losses = [float(metric.metric_loss(features(torch.from_numpy(X_test)), rows, factor)) for rows in rebuilt]
+    losses = [float(metric_loss(features(torch.from_numpy(X_test)), rows, factor)) for rows in rebuilt]
     assert losses[0] < 0.8 * losses[1]
 
 

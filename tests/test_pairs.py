@@ -6,13 +6,18 @@ from hypothesis import strategies as st
 
 from classpull import pairs
 from classpull.networks import regressors
-from classpull.pairs import Pairing, closed_fold, fold_block, merge
+from classpull.pairs import Pairing, fold_block, merge
 
 class_sizes = st.lists(st.integers(1, 9), min_size=1, max_size=5)
 
 
 def shuffled_labels(sizes):
     return np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+
+
+def closed_fold(latents, labels):
+    means = np.stack([latents[labels == label].mean(0) for label in range(labels.max() + 1)])
+    return pairs.closed_fold(latents, labels, means, np.bincount(labels))
 
 
 def algorithm_1(labels):
@@ -41,7 +46,7 @@ def test_the_stream_yields_each_ordered_pair_once_and_folds_to_the_closed_form(s
         pairing = Pairing.of(labels, None, 0)
         found, fold = streamed(pairing), stream_fold(pairing, latents)
     assert sorted(found) == algorithm_1(labels)
-    assert pairing.n_pairs == len(algorithm_1(labels))
+    assert pairs.count_pairs(np.array(sizes), None) == len(algorithm_1(labels))
     for ours, closed in zip(fold, closed_fold(latents, labels), strict=True):
         np.testing.assert_allclose(ours, closed, atol=1e-12)
 
@@ -83,4 +88,4 @@ def test_a_row_alone_in_its_class_is_its_own_target():
 
 def test_all_of_mnist_has_the_stated_number_of_pairs():
     sizes = [5923, 6742, 5958, 6131, 5842, 5421, 5918, 6265, 5851, 5949]
-    assert Pairing.of(np.repeat(np.arange(10), sizes), None, 0).n_pairs == 360_977_374
+    assert pairs.count_pairs(np.array(sizes), None) == 360_977_374

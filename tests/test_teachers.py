@@ -85,8 +85,7 @@ def test_among_many_labels_the_unlabelled_rows_still_shape_the_classes(monkeypat
     data, used = stages.teach(rows, stages.fit_features(rows, recipe)[0], recipe)
     training = Training(data, recipe.learning, CPU, 0)
     training.extras = training.extras.clone().requires_grad_()
-    training.network = training.network.mapped(torch.Tensor.detach)
-    training.loss(torch.arange(128), torch.Generator()).backward()
+    next(training.steps())
     assert used == 600 and training.n_extras == 128
     assert training.extras.grad.any(1).sum() > 100  # all that were drawn, less the repeats
     assert (data.guesses.argmax(1).numpy() == np.repeat([0, 1], 300)).mean() > 0.95

@@ -1,6 +1,7 @@
 """The errors that callers can tell apart."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -24,6 +25,11 @@ def needs_extra(extra: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise InputError(f"This needs {error.name}. In a clone of classpull, run: pip install '.[{extra}]'") from None
+
+
+def without_keys(path: str) -> str:
+    """A path or URI to print, without any keys that it holds."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path).rstrip("/") if "://" in path else path.rstrip("/")
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

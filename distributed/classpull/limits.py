@@ -18,4 +18,4 @@ def check(what: str, count: int, limit: int, advice: str = "") -> None:
 
 def check_shape(n_rows: int, n_columns: int) -> None:
     check("columns", n_columns, COLUMNS)
-    check("cells to fit on", n_rows * n_columns, FIT_CELLS, "Fit on a sample of the rows, then transform all.")
+    check("cells to fit on", n_rows * n_columns, FIT_CELLS, "A fit from Parquet with --ray takes any number.")

@@ -13,8 +13,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from classpull.numerics.algebra import class_means
-from classpull.numerics.devices import on, view
+from classpull.numerics.devices import on
 from classpull.numerics.sampling import stream_seed
 
 PAIRS_PER_BLOCK = 1 << 21
@@ -57,10 +56,6 @@ class Pairing:
     def n_blocks(self) -> int:
         return int(self.first_blocks[-1])
 
-    @property
-    def n_pairs(self) -> int:
-        return sum(len(rows) * self._partners_a_row(rows) for rows in self.members)
-
     def block(self, index: int) -> PairBlock:
         label = int(np.searchsorted(self.first_blocks, index, "right")) - 1
         rows = self.members[label]
@@ -98,11 +93,15 @@ def merge(folds: Iterable[Fold], n_rows: int, latent_size: int, dtype: type = np
     return whole
 
 
-def closed_fold(latents: np.ndarray, labels: np.ndarray) -> Fold:
-    """The fold of all pairs without making them: the class mean, leaving the row itself out."""
-    sizes = np.bincount(labels)
-    means = class_means(view(latents).double(), view(labels), len(sizes)).to(view(latents).dtype).numpy()
-    counts = sizes[labels] - 1
-    centres = means[labels]
+def count_pairs(sizes: np.ndarray, partners: int | None) -> int:
+    return sum(size * min(size - 1, partners or size) for size in sizes.tolist())
+
+
+def closed_fold(latents: np.ndarray, labels: np.ndarray, means: np.ndarray, sizes: np.ndarray) -> Fold:
+    """The fold of all pairs without making them: the class mean, leaving the row itself out.
+
+    The classes' `means` and `sizes` may be those of more rows than are given.
+    """
+    counts, centres = sizes[labels] - 1, means[labels]
     targets = centres + (centres - latents) / np.maximum(counts, 1)[:, None].astype(latents.dtype)
     return Fold(np.arange(len(labels)), targets, counts)

@@ -2,15 +2,17 @@
 
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
-from classpull import pairs, stages
+from classpull import pairs, passes, stages
+from classpull.data.blocks import Block, Rest
 from classpull.data.rows import Rows
+from classpull.data.totals import Summary
 from classpull.embedding import embedded
 from classpull.engines.base import Engine, Ref
 from classpull.engines.checkpoints import FOLDER, Checkpoints, fingerprint
@@ -18,79 +20,79 @@ from classpull.engines.local import LocalEngine
 from classpull.features.choice import Choice
 from classpull.io.location import Location
 from classpull.model import Model
+from classpull.networks.feed import Streamed
+from classpull.networks.latents import Encoded
 from classpull.networks.regressors import Examples, Slice
 from classpull.recipes import Recipe
 from classpull.teachers.training_set import TrainingSet
 from classpull.validation import accuracy, hold_out
 
 
-def fit(engine: Engine, source: "Source", recipe: Recipe, folder: Location | None = None) -> tuple[Model, dict]:
-    """Returns the model and a summary of the run. Unfinished work is kept below `folder`."""
-    recipe = replace(recipe, device=engine.claim(recipe.device, engine.num_workers))
-    run, rows = Run(engine), source.load(engine)
-    run.keep_work(folder, rows, recipe)
+def fit(run: "Run", source: "Source", recipe: Recipe, folder: Location | None = None) -> Model:
+    """The recipe's device is one that the engine has granted. Unfinished work is kept below `folder`."""
+    engine, rest = run.engine, source.rest
+    if rest and rest.n_labelled:
+        with run.stage("statistics"):
+            source = replace(source, whole=passes.summarise(engine, source.rows, rest, recipe.device))
+    run.keep_work(folder, source, recipe)
     if recipe.photos:
         with run.stage("backbone"):
-            rows = embedded(engine, rows, recipe.photos, recipe.device)
+            source = replace(source, rows=embedded(engine, source.rows, recipe.photos, recipe.device))
     if recipe.other_sizes:
-        recipe = _best_sizes(run, rows, recipe)
-    model = learn(run, prepare(run, rows, source.labels, recipe), recipe)
-    return model, run.summary | {"layers": recipe.learning.sizes.layers, "engine": engine.name, "seed": recipe.seed}
+        recipe = _best_sizes(run, source.rows, recipe)
+    run.summary |= {"layers": recipe.learning.sizes.layers, "engine": engine.name, "seed": recipe.seed}
+    return learn(run, prepare(run, source, recipe), recipe)
 
 
-def prepare(run: "Run", rows: Ref[Rows], labels: np.ndarray, recipe: Recipe) -> "Prepared":
+def prepare(run: "Run", source: "Source", recipe: Recipe) -> "Prepared":
     """The stages that depend only on the recipe's `features` and `teaching`."""
     engine = run.engine
     with run.stage("scaling"):
-        choice, name = engine.run_pair(stages.fit_features, rows, recipe)
+        choice, name = engine.run_pair(stages.fit_features, source.rows, recipe, source.whole)
     with run.stage("teacher"):
-        data, used = engine.run_pair(stages.teach, rows, choice, recipe)
-    run.summary |= {"scaling": engine.get(name), "unlabelled_rows_used": engine.get(used)}
-    return Prepared(rows, labels, choice, data)
+        data, used = engine.run_pair(stages.teach, source.rows, choice, recipe)
+    streamed = source.rest.n_unlabelled if source.rest else 0
+    run.summary |= {"scaling": engine.get(name), "unlabelled_rows_used": engine.get(used) + streamed}
+    return Prepared(source, choice, data)
 
 
 def learn(run: "Run", prepared: "Prepared", recipe: Recipe) -> Model:
     """The papers' stages, in their order."""
     engine, slices = run.engine, []
-    rows, labels, choice, data = prepared.rows, prepared.labels, prepared.choice, prepared.data
+    source, choice, data = prepared.source, prepared.choice, prepared.data
     with run.stage("autoencoder"):
-        trained = engine.train(data, recipe, run.checkpoints)
+        streamed = passes.for_training(engine, choice, data, source.rest) if source.rest else None
+        trained = engine.train(data, streamed, recipe, run.checkpoints)
         encoded, latents = engine.run_pair(stages.encode, data, trained, recipe)
         run.note("autoencoder", trained.device, trained.curve)
         del data, prepared  # the largest thing that the run holds
     if recipe.mapping:
         with run.stage("fold"):
-            fold = _fold(run, latents, labels, recipe)
+            encoded, fold = _fold(run, source, streamed, encoded, latents, recipe)
         with run.stage("regressors"):
             slices = _regressors(run, engine.run(stages.make_examples, encoded, fold, recipe, gpu=True), recipe)
     with run.stage("decoder"):
-        return engine.get(engine.run(stages.assemble, rows, choice, encoded, slices, recipe, gpu=True))
+        parts = (source.rows, choice, encoded, slices, source.whole)
+        return engine.get(engine.run(stages.assemble, *parts, recipe, gpu=True))
 
 
 @dataclass(frozen=True)
 class Source:
-    """A fit's rows, or a way for a worker to read them so that the driver never holds them."""
+    """A fit's rows. If there is a `rest`, then `rows` are a sample."""
 
-    labels: np.ndarray  # of the labelled rows
-    rows: Rows | Callable[[], Rows]
-    file: Location | None = None
+    rows: Ref[Rows]
+    labels: np.ndarray  # of its labelled rows
+    rest: Rest | None = None
+    whole: Summary | None = None
 
     @classmethod
-    def of(cls, rows: Rows) -> "Source":
-        return cls(rows.labelled.labels, rows)
-
-    def load(self, engine: Engine) -> Ref[Rows]:
-        if isinstance(self.rows, Rows):
-            return engine.put(self.rows)
-        if self.file:
-            engine.check_visible(self.file)
-        return engine.run(self.rows)
+    def of(cls, engine: Engine, rows: Rows) -> "Source":
+        return cls(engine.put(rows), rows.labelled.labels)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    rows: Ref[Rows]
-    labels: np.ndarray
+    source: Source
     choice: Ref[Choice]
     data: Ref[TrainingSet]
 
@@ -116,9 +118,10 @@ class Run:
     def note(self, stage: str, device: str, curve: list[float]) -> None:
         self.summary["devices"][stage], self.summary["loss_curves"][stage] = device, curve
 
-    def keep_work(self, folder: Location | None, rows: Ref[Rows], recipe: Recipe) -> None:
+    def keep_work(self, folder: Location | None, source: Source, recipe: Recipe) -> None:
         if folder:
-            layout = (self.engine.name, self.engine.num_workers)
+            blocks = source.rest and list(source.rest.stream.map(Block.checksums))
+            rows, layout = source.rows, (self.engine.name, self.engine.num_workers, blocks)
             self.summary["checkpoint"] = self.engine.get(self.engine.run(fingerprint, rows, recipe, layout))
             own = folder / FOLDER / self.summary["checkpoint"]
             marker = own / f"started-{secrets.token_hex(4)}"  # new, so that no node has a private copy
@@ -127,22 +130,28 @@ class Run:
             self.checkpoints = Checkpoints(own)
 
 
-def _fold(run: Run, latents: Ref[np.ndarray], labels: np.ndarray, recipe: Recipe) -> Ref[pairs.Fold]:
-    engine, mapping = run.engine, recipe.mapping
+def _fold(
+    run: Run, source: Source, streamed: Streamed | None, encoded: Ref[Encoded], latents: Ref[np.ndarray], recipe: Recipe
+) -> tuple[Ref[Encoded], Ref[pairs.Fold]]:
+    """Also returns the latents, which have gained those of any streamed rows."""
+    engine, mapping, labels, rest = run.engine, recipe.mapping, source.labels, source.rest
     assert mapping is not None
-    pairing = pairs.Pairing.of(labels, mapping.partners, recipe.seed)
-    run.summary["n_pairs"] = pairing.n_pairs
-    too_many = mapping.pairing == "auto" and not mapping.partners and pairing.n_pairs > engine.streamed_pairs
-    if mapping.pairing == "closed" or too_many:
-        return engine.run(pairs.closed_fold, latents, labels)
+    sizes = rest.class_sizes if rest else np.bincount(labels)
+    n_pairs = run.summary["n_pairs"] = pairs.count_pairs(sizes, mapping.partners)
+    too_many = mapping.pairing == "auto" and not mapping.partners and n_pairs > engine.streamed_pairs
+    closed = mapping.pairing == "closed" or too_many
+    if streamed and rest and rest.n_labelled:
+        encoded, latents, labels = passes.encode(engine, encoded, streamed, rest, not closed, recipe.device)
+    if closed:
+        return encoded, engine.run(stages.closed_fold, encoded, sizes)
 
     def counted() -> Iterator[pairs.Fold]:
-        for fold in engine.fold(latents, pairing, recipe.device):
+        for fold in engine.fold(latents, pairs.Pairing.of(labels, mapping.partners, recipe.seed), recipe.device):
             run.summary["pairs_streamed"] += int(fold.counts.sum())
-            engine.progress("fold", run.summary["pairs_streamed"] / max(1, pairing.n_pairs))
+            engine.progress("fold", run.summary["pairs_streamed"] / max(1, n_pairs))
             yield fold
 
-    return engine.put(pairs.merge(counted(), len(labels), recipe.learning.sizes.latent))
+    return encoded, engine.put(pairs.merge(counted(), len(labels), recipe.learning.sizes.latent))
 
 
 def _regressors(run: Run, examples: Ref[Examples], recipe: Recipe) -> list[Slice]:
@@ -176,7 +185,7 @@ def _best_sizes(run: Run, rows: Ref[Rows], recipe: Recipe) -> Recipe:
 def prepare_split(rows: Rows, recipe: Recipe, split: int = 0) -> tuple[Prepared, Rows]:
     """Most of the rows, prepared in this process, and the labelled rows that were held out."""
     kept, held = hold_out(rows, recipe.seed, split)
-    return prepare(Run(), Run().engine.put(kept), kept.labelled.labels, recipe), held
+    return prepare(Run(), Source.of(Run().engine, kept), recipe), held
 
 
 def _held_out_accuracy(split: tuple[Prepared, Rows], recipe: Recipe) -> float:

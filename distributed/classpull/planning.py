@@ -15,7 +15,9 @@ from classpull.features.image import Edges
 from classpull.features.signal import SHORTEST, Signal
 from classpull.features.span import shown_axes
 from classpull.networks.autoencoder import Sizes
+from classpull.networks.descent import Schedule
 from classpull.networks.regressors import UNITS
+from classpull.networks.training import Learning
 from classpull.recipes import Recipe
 
 
@@ -24,6 +26,7 @@ class Shape(NamedTuple):
     unlabelled: int
     columns: int
     classes: int
+    streamed: int = 0  # of the rows, those that are not in the sample
 
     @classmethod
     def of(cls, rows: Rows) -> "Shape":
@@ -40,7 +43,7 @@ def make_recipe(settings: Settings, shape: Shape) -> Recipe:
     sizes = [shape.columns, *learning.sizes.layers, shape.columns]
     count = sum(a * b for a, b in pairwise(sizes)) + bool(recipe.mapping) * UNITS * learning.sizes.latent**2
     limits.check("weights", count, limits.PARAMETERS, f"The layers are {sizes}: choose smaller sizes.")
-    least_rank = learning.metric_rank if learning.metric_weight else 1
+    least_rank = learning.metric_rank if learning.terms.metric_weight else 1
     return replace(recipe, teaching=replace(recipe.teaching, least_rank=least_rank))
 
 
@@ -68,7 +71,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     assert recipe.mapping is not None
     return replace(
         recipe,
-        learning=replace(recipe.learning, sizes=sizes, metric_weight=float(settings.autoencoder == "mahalanobis")),
+        learning=_with_metric(replace(recipe.learning, sizes=sizes), float(settings.autoencoder == "mahalanobis")),
         mapping=replace(
             recipe.mapping,
             schedule=replace(schedule, steps=settings.value("regressor_steps", schedule.steps)),
@@ -81,7 +84,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
 
 def _is_simple(settings: CentroidSettings, shape: Shape) -> bool:
     """Edge maps have the warps to learn too."""
-    edges = settings.image_shape and not _backbone(settings)
+    edges = settings.image_shape and not uses_backbone(settings)
     taught = not settings.preset and settings.label_weight != 0
     few = shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.FEW_CLASSES
     narrow = min(shape.columns, shown_axes(shape.labelled)) <= recipes.FEW_INPUTS
@@ -99,14 +102,33 @@ def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
     if (depth := settings.value("depth", 4)) == "auto" and shape.classes < 2:
         raise InputError("depth='auto' compares depths by held-out accuracy, so it needs labels.")
     sizes = tuple(Sizes.of_depth(option, width, latent) for option in (DEPTHS if depth == "auto" else [depth]))
-    learning = replace(recipe.learning, sizes=sizes[0], metric_weight=settings.metric_weight, metric_rank=rank)
+    learning = _with_metric(replace(recipe.learning, sizes=sizes[0], metric_rank=rank), settings.metric_weight)
     return replace(recipe, learning=learning, other_sizes=sizes if depth == "auto" else ())
+
+
+def _with_metric(learning: Learning, weight: float) -> Learning:
+    return replace(learning, terms=replace(learning.terms, metric_weight=weight))
+
+
+def _schedule(usual: Schedule, settings: Settings, shape: Shape, streamed_share: float) -> Schedule:
+    """It is the same for any number of workers. Many rows get batches that are worth sharing out."""
+    rows, batch_size, rate = shape.labelled + shape.unlabelled, usual.batch_size, usual.learning_rate
+    steps = min(8000, max(usual.steps, 30 * rows // 256))
+    if (shape.labelled >= recipes.MANY_ROWS or shape.streamed) and usual.one_cycle and settings.batch_size == "auto":
+        steps, batch_size, rate = max(usual.steps, steps // 4), 4 * batch_size, 1.5 * rate
+    batch_size = settings.value("batch_size", batch_size)
+    if (epochs := settings.value("epochs", None)) is not None:
+        steps = epochs * math.ceil(rows / batch_size)
+    if shape.streamed:  # every row is seen at least once
+        steps = max(steps, math.ceil(1.02 * shape.streamed / (streamed_share * batch_size)))
+    rate, decay = settings.value("learning_rate", rate), settings.value("weight_decay", usual.weight_decay)
+    return replace(usual, steps=steps, batch_size=batch_size, learning_rate=rate, weight_decay=decay)
 
 
 def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
     """With the settings that both methods have."""
     recipe = replace(recipe, features=_for_signals(recipe.features, settings.signal_shape, shape.columns))
-    candidates, label_weight = recipe.features, settings.value("label_weight", recipe.learning.label_weight)
+    candidates, label_weight = recipe.features, settings.value("label_weight", recipe.learning.terms.label_weight)
     if not label_weight:
         recipe = recipes.without_labels(recipe)
     elif shape.labelled > recipes.MANY_LABELS:
@@ -116,22 +138,20 @@ def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
             names = ", ".join(repr(candidate.name) for candidate in candidates)
             raise InputError(f"scaling={scaling!r} does not go with the preset or signal_shape. Choose from {names}.")
         recipe = replace(recipe, features=chosen)
+    elif settings.signal_shape == "auto" and (shape.streamed or shape.labelled >= recipes.MANY_ROWS):
+        # They cost a millisecond a row, which is a hundred times what the network does.
+        recipe = replace(recipe, features=tuple(c for c in recipe.features if c.name != "convolutions"))
 
-    usual, rows = recipe.learning.schedule, shape.labelled + shape.unlabelled
-    batch_size, steps = settings.value("batch_size", usual.batch_size), min(8000, max(usual.steps, 30 * rows // 256))
-    if (epochs := settings.value("epochs", None)) is not None:
-        steps = epochs * math.ceil(rows / batch_size)
+    # Streamed rows without labels have no teacher's guess either, so they leave the sample half of each batch.
+    share = min(
+        7 / 8 if shape.labelled > shape.unlabelled else 1 / 2, shape.streamed / (shape.labelled + shape.unlabelled)
+    )
     learning = replace(
         recipe.learning,
-        schedule=replace(
-            usual,
-            steps=steps,
-            batch_size=batch_size,
-            learning_rate=settings.value("learning_rate", usual.learning_rate),
-            weight_decay=settings.value("weight_decay", usual.weight_decay),
-        ),
+        schedule=_schedule(recipe.learning.schedule, settings, shape, share),
+        streamed_share=share,
         noise=settings.value("noise", recipe.learning.noise),
-        label_weight=label_weight,
+        terms=replace(recipe.learning.terms, label_weight=label_weight),
         metric_rank=min(recipe.learning.metric_rank, shape.columns),
         precision=settings.precision,
     )
@@ -153,6 +173,10 @@ def _for_signals(candidates: tuple[Candidate, ...], given: Any, columns: int) ->
 
 def _room_for(classes: int) -> int:
     return 32 if classes <= recipes.FEW_CLASSES else 64
+
+
+def uses_backbone(settings: Settings) -> bool:
+    return isinstance(settings, CentroidSettings) and bool(settings.image_shape and _backbone(settings))
 
 
 def _backbone(settings: CentroidSettings) -> str | None:

@@ -9,6 +9,7 @@ from classpull.features.table import Scaling
 from classpull.networks.autoencoder import Sizes
 from classpull.networks.decoder import Refit
 from classpull.networks.descent import Schedule
+from classpull.networks.loss import Terms
 from classpull.networks.mapper import Mapping
 from classpull.networks.training import Learning, training_error, validation_loss
 from classpull.teachers.graph import GraphTeacher
@@ -45,7 +46,7 @@ class Recipe:
 
 SCALINGS = (
     Scaling("standard"),
-    Scaling("relevance", steepness=1),
+    Scaling("relevance", steepness=0.5),
     Scaling("selective", steepness=2.5, doubt=1.25),  # a few chosen columns are often a fluke of few rows
     Scaling("shared", shared=True),
     Scaling("relevance-root", root=True, steepness=1),
@@ -67,6 +68,7 @@ GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whiteni
 SPAN_ROWS = 3000
 
 FEW_ROWS, FEW_CLASSES, FEW_INPUTS = 3000, 16, 64
+MANY_ROWS = 100_000
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
 
@@ -81,7 +83,7 @@ CENTROID = Recipe(
     learning=Learning(
         sizes=Sizes((256, 256), 32, (256,)),
         schedule=Schedule(steps=1000, batch_size=256, learning_rate=4e-3, weight_decay=0.05),
-        label_weight=1,
+        terms=Terms(label_weight=1),
         labelled_share=0.125,
         rebuilt_rows=64,
     ),
@@ -93,7 +95,12 @@ CENTROID = Recipe(
     ),
     refit=Refit(blend_weight=10),
 )
-M_AE = replace(CENTROID, learning=replace(CENTROID.learning, metric_weight=1), mapping=None, refit=Refit())
+M_AE = replace(
+    CENTROID,
+    learning=replace(CENTROID.learning, terms=Terms(label_weight=1, metric_weight=1)),
+    mapping=None,
+    refit=Refit(),
+)
 
 FIRST_PAPER = Recipe(
     features=tuple(
@@ -109,7 +116,9 @@ FIRST_PAPER = Recipe(
     mapping=Mapping(schedule=Schedule(steps=1500, batch_size=200, learning_rate=1e-3), weigh_by_pairs=True),
 )
 SECOND_PAPER = replace(
-    FIRST_PAPER, learning=replace(FIRST_PAPER.learning, metric_weight=1, criterion=training_error), mapping=None
+    FIRST_PAPER,
+    learning=replace(FIRST_PAPER.learning, terms=Terms(metric_weight=1), criterion=training_error),
+    mapping=None,
 )
 
 
@@ -127,7 +136,7 @@ def without_labels(recipe: Recipe) -> Recipe:
 def for_few_rows(recipe: Recipe) -> Recipe:
     """What teachers make of a few rows in a few classes is simple, and a smaller network soon agrees with them."""
     assert recipe.mapping is not None
-    learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=250, learning_rate=0.12)
+    learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=300, learning_rate=0.12)
     return replace(
         recipe,
         learning=replace(
@@ -146,6 +155,9 @@ def with_many_labels(recipe: Recipe) -> Recipe:
         recipe,
         teaching=replace(recipe.teaching, teachers=graphs, made_up_rows=0, validation_rows=2000, most_axes=None),
         learning=replace(
-            recipe.learning, labelled_share=0.5, self_trust=1, criterion=recipe.learning.criterion or validation_loss
+            recipe.learning,
+            labelled_share=0.5,
+            terms=replace(recipe.learning.terms, self_trust=1),
+            criterion=recipe.learning.criterion or validation_loss,
         ),
     )

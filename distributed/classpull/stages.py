@@ -7,6 +7,7 @@ import numpy as np
 from classpull import pairs
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
+from classpull.data.totals import Summary
 from classpull.features.choice import Choice, choose_features
 from classpull.model import Model
 from classpull.networks import latents, mapper, regressors
@@ -22,9 +23,11 @@ from classpull.teachers.training_set import TrainingSet, make_training_set
 NOVELTY_ROWS = 10_000
 
 
-def fit_features(rows: Rows, recipe: Recipe) -> tuple[Choice, str]:
+def fit_features(rows: Rows, recipe: Recipe, whole: Summary | None = None) -> tuple[Choice, str]:
     """Also returns the name of the chosen features."""
-    choice = choose_features(rows.labelled.inputs, recipe.features, pick_device(recipe.device), recipe.seed)
+    choice = choose_features(
+        rows.labelled.inputs, recipe.features, pick_device(recipe.device), recipe.seed, whole.stats if whole else None
+    )
     return choice, choice.name
 
 
@@ -39,6 +42,11 @@ def encode(data: TrainingSet, trained: Trained, recipe: Recipe) -> tuple[latents
     device = pick_device(recipe.device)
     encoded = latents.encode_rows(data.to(device), trained.network.to(device), recipe.seed)
     return encoded, encoded.latents.cpu().numpy()
+
+
+def closed_fold(encoded: latents.Encoded, sizes: np.ndarray) -> pairs.Fold:
+    found, labels, centres = (tensor.cpu().numpy() for tensor in (encoded.latents, encoded.labels, encoded.centres))
+    return pairs.closed_fold(found, labels, centres, sizes)
 
 
 def make_examples(encoded: latents.Encoded, fold: pairs.Fold, recipe: Recipe) -> regressors.Examples:
@@ -59,7 +67,12 @@ def fit_novelty(rows: Rows, choice: Choice, seed: int) -> Novelty:
 
 
 def assemble(
-    rows: Rows, choice: Choice, encoded: latents.Encoded, slices: list[regressors.Slice], recipe: Recipe
+    rows: Rows,
+    choice: Choice,
+    encoded: latents.Encoded,
+    slices: list[regressors.Slice],
+    whole: Summary | None,
+    recipe: Recipe,
 ) -> Model:
     """The trained parts become one model, on the CPU, that reads and writes the user's own columns."""
     device = pick_device(recipe.device)
@@ -68,7 +81,8 @@ def assemble(
     stats = ColumnStats.of(rows.labelled, device) if rows.embedder else choice.stats
     spread = stats.std if recipe.refit else choice.features.spread * (stats.high > stats.low)
     if recipe.refit:
-        output = refit_output(encoded, rows.labelled, stats, choice.features, recipe.refit, recipe.seed)
+        means = whole.class_means if whole else None
+        output = refit_output(encoded, rows.labelled, stats, choice.features, recipe.refit, recipe.seed, means)
         network = replace(network, decoder=(*network.decoder[:-1], output))
     if basis is not None:
         first = Dense(network.encoder[0].weight @ basis, network.encoder[0].bias)

@@ -2,8 +2,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from classpull.cli.options import learning_command, shown
+from classpull.cli.options import learning_command
 from classpull.cli.summary import print_account
+from classpull.errors import without_keys
 
 
 @learning_command
@@ -23,4 +24,4 @@ def evaluate(
 
     result = evaluate_to_folder(estimator, given, request, out, overwrite, repeats)
     print_account(result.metrics)
-    print(f"Verdict: {result.verdict.kind}.\n{result.verdict.text}\nReport: {shown(out)}/report.html")
+    print(f"Verdict: {result.verdict.kind}.\n{result.verdict.text}\nReport: {without_keys(out)}/report.html")

@@ -1,7 +1,6 @@
 """The arguments and options that several commands share."""
 
 import inspect
-import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -52,11 +51,6 @@ Config = Annotated[Text, Option(metavar="FILE", help="YAML whose keys are the es
 Ray = Annotated[Text, Option(metavar="local|auto|ADDRESS", help="A private Ray, or a cluster. A Ray job uses its own.")]
 Seed = Annotated[int | None, Option(min=0, metavar="N", help="Default: 0.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that --out already holds.")]
-
-
-def shown(path: str) -> str:
-    """A path or URI to print, without any keys that it holds."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path).rstrip("/") if "://" in path else path.rstrip("/")
 
 
 def _learning_options(

@@ -1,7 +1,8 @@
 from typing import Any
 
-from classpull.cli.options import applying_command, shown
+from classpull.cli.options import applying_command
 from classpull.cli.summary import print_account
+from classpull.errors import without_keys
 
 
 @applying_command
@@ -11,4 +12,4 @@ def predict(model: str, request: Any, out: str, ray: str | None, overwrite: bool
 
     count, read = apply_model(model, request, out, ray, overwrite, predict=True)
     print_account(read)
-    print(f"Wrote {count:,} predictions to {shown(out)}")
+    print(f"Wrote {count:,} predictions to {without_keys(out)}")

@@ -2,8 +2,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from classpull.cli.options import OutFolder, Overwrite, Ray, Seed, Text, shown
+from classpull.cli.options import OutFolder, Overwrite, Ray, Seed, Text
 from classpull.cli.summary import print_account
+from classpull.errors import without_keys
 
 
 def reproduce(
@@ -26,4 +27,4 @@ def reproduce(
         print(f"{'Data':8} {title}")
         print_account(read)
     print(lead)
-    print(f"Report: {shown(out)}/report.html")
+    print(f"Report: {without_keys(out)}/report.html")

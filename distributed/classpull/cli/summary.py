@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from classpull.cli.options import shown
+from classpull.errors import without_keys
 
 
 def print_account(read: Mapping[str, Any]) -> None:
@@ -21,7 +21,7 @@ def print_summary(summary: dict[str, Any], out: str) -> None:
         "Pairs": summary["n_pairs"] and f"{summary['n_pairs']:,}, of which {summary['pairs_streamed']:,} were streamed",
         "Ran on": f"the {summary['engine']} engine: " + ", ".join(f"{k} on {v}" for k, v in summary["devices"].items()),
         "Seconds": f"{seconds.pop('total'):.1f}: " + ", ".join(f"{k} {v:.1f}" for k, v in seconds.items()),
-        "Saved": f"{shown(out)}/model.safetensors",
+        "Saved": f"{without_keys(out)}/model.safetensors",
     }
     print_account(summary)
     _print(lines.items())

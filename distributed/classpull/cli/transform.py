@@ -2,8 +2,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from classpull.cli.options import applying_command, shown
+from classpull.cli.options import applying_command
 from classpull.cli.summary import print_account
+from classpull.errors import without_keys
 
 
 @applying_command
@@ -21,4 +22,4 @@ def transform(
 
     count, read = apply_model(model, request, out, ray, overwrite, novelty=novelty)
     print_account(read)
-    print(f"Wrote {count:,} rows to {shown(out)}")
+    print(f"Wrote {count:,} rows to {without_keys(out)}")

@@ -30,10 +30,15 @@ def in_words(read: Mapping[str, Any], most: int = 12) -> list[tuple[str, str]]:
     rows = f"{read.get('labelled_rows', 0):,} in {len(counts):,} classes, and {unlabelled:,} unlabelled"
     if (used := read.get("unlabelled_rows_used", unlabelled)) < unlabelled:
         rows += f", of which the fit used {used:,}"
+    sample = read.get("sample") and (
+        f"{read['sample']['labelled_rows']:,} labelled and {read['sample']['unlabelled_rows']:,} unlabelled rows chose "
+        "the columns' roles and the features, taught, and set novelty. Every row trained the autoencoder."
+    )
     classes = abridged((f"{name!r} ({count:,})" for name, count in counts.items()), most, str)
     carried = (f"{name!r} ({reason})" for name, reason in read.get("columns_carried", {}).items())
     lines = [
         ("Rows", rows if "labelled_rows" in read else ""),
+        ("Sample", sample or ""),
         ("Classes", classes if "labelled_rows" in read else classes and f"in the model's fit: {classes}"),
         ("Used", abridged(read.get("columns_used") or [], most) or f"{read['n_features']:,} columns"),
         ("Category", abridged(read.get("columns_categorical", []), most)),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from classpull.data import cells
 from classpull.data.cells import Column
@@ -64,6 +65,17 @@ class Layout:
         for name, levels in self.categories.items():
             parts += indicators(level_codes(columns[name], levels), len(levels))
         return stacked(parts)
+
+    def cells(self, table: pa.Table, notation: Notation) -> np.ndarray:
+        """As `matrix`, but whole numbers stay whole, in the narrowest type that holds them."""
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        used = [columns[name] for name in self.numeric]
+        if self.categories or self.units or not all(pa.types.is_integer(c.type) and not c.null_count for c in used):
+            return self.matrix(columns, notation, first_row=None)
+        matrix = stacked([column.to_numpy() for column in used])
+        low, high = (matrix.min(), matrix.max()) if matrix.itemsize > 1 else (0, 0)
+        narrow = (kind for kind in (np.uint8, np.int16) if np.iinfo(kind).min <= low and high <= np.iinfo(kind).max)
+        return matrix.astype(next(narrow, np.float64)) if matrix.itemsize > 1 else matrix
 
 
 def _check_unit(name: str, parsed: Parsed, fitted: str, mean: float) -> None:

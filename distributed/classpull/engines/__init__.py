@@ -1,6 +1,7 @@
 """Where the stages run: in this process, or on Ray. Ray is imported only when it is asked for."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -13,6 +14,10 @@ Result = TypeVar("Result")
 def inside_job() -> bool:
     """Whether `ray job submit` started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def is_dataset(X: Any) -> bool:
+    return "ray.data" in sys.modules and isinstance(X, sys.modules["ray.data"].Dataset)
 
 
 def _address(ray: RayConfig | str) -> str:

@@ -8,7 +8,9 @@ import numpy as np
 
 from classpull.engines.checkpoints import Checkpoints
 from classpull.io.location import Location
-from classpull.networks.training import Trained, Training
+from classpull.networks.descent import Descent
+from classpull.networks.feed import Feed, Streamed
+from classpull.networks.training import Team, Trained, Training
 from classpull.numerics.devices import pick_device
 from classpull.pairs import Fold, Pairing
 from classpull.progress import Progress
@@ -36,6 +38,9 @@ class Engine(Protocol):
     def claim(self, device: str, workers: int = 1) -> str:
         """Make sure that there is room for `workers`, and return the device that work should ask torch for."""
 
+    def expect_training(self) -> None:
+        """A hint that `train` will be called soon."""
+
     def check_visible(self, where: Location) -> None:
         """Raise unless every node can see this existing file or folder."""
 
@@ -46,8 +51,8 @@ class Engine(Protocol):
     def run(self, function: Callable[..., T], *args: Any, gpu: bool = False) -> Ref[T]:
         """Call a function that can use several cores, and perhaps a `gpu` if the run has them. Wait for it."""
 
-    def run_pair(self, function: Callable[..., tuple[T, U]], *args: Any) -> tuple[Ref[T], Ref[U]]:
-        """As `run` with `gpu`, for a function whose two results are needed in different places."""
+    def run_pair(self, function: Callable[..., tuple[T, U]], *args: Any, gpu: bool = True) -> tuple[Ref[T], Ref[U]]:
+        """As `run`, for a function whose two results are needed in different places."""
 
     def map(self, function: Callable[..., T], calls: Sequence[tuple]) -> Iterator[tuple[int, T]]:
         """Make independent calls. Yields each one's index and result as it ends."""
@@ -55,7 +60,9 @@ class Engine(Protocol):
     def map_batches(self, function: Callable[..., np.ndarray], count: int, *shared: Ref) -> Iterator[np.ndarray]:
         """Stream `function(number, *shared)`, a matrix, for each number below `count`, in order."""
 
-    def train(self, data: Ref[TrainingSet], recipe: Recipe, checkpoints: Checkpoints) -> Trained: ...
+    def train(
+        self, data: Ref[TrainingSet], streamed: Streamed | None, recipe: Recipe, checkpoints: Checkpoints
+    ) -> Trained: ...
 
     def slice_size(self, recipe: Recipe) -> int:
         """How many regressors should train as one batched network."""
@@ -65,17 +72,23 @@ class Engine(Protocol):
 
 
 def train_worker(
-    data: TrainingSet, recipe: Recipe, checkpoints: Checkpoints, progress: Progress, rank: int = 0, world: int = 1
+    data: TrainingSet,
+    feed: Feed | None,
+    recipe: Recipe,
+    checkpoints: Checkpoints,
+    report: Callable[[Descent], object],
+    team: Team,
 ) -> Trained:
     """Train the autoencoder from its last checkpoint. The first worker keeps the checkpoints."""
-    training = Training(data, recipe.learning, pick_device(recipe.device), recipe.seed, rank, world)
+    training = Training(data, recipe.learning, pick_device(recipe.device), recipe.seed, feed, team)
     if (saved := checkpoints.load("autoencoder")) is not None:
         training.resume(saved)
-    last_saved, total = time.monotonic(), recipe.learning.schedule.steps
+    last_saved, descent = time.monotonic(), training.descent
     for done in training.steps():
-        if rank == 0 and (done % 20 == 0 or done == total):
-            progress("autoencoder", done / total)
-            if checkpoints.folder and (done == total or time.monotonic() - last_saved > CHECKPOINT_SECONDS):
+        if done % 20 == 0 or descent.is_finished:
+            due = descent.is_finished or time.monotonic() - last_saved > CHECKPOINT_SECONDS
+            if due and team.rank == 0 and checkpoints.folder:
                 checkpoints.save("autoencoder", training.state())
                 last_saved = time.monotonic()
+            report(descent)
     return training.result()

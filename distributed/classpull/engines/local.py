@@ -7,7 +7,9 @@ from typing import Any
 from classpull.engines.base import train_worker
 from classpull.engines.checkpoints import Checkpoints
 from classpull.io.location import Location
-from classpull.networks.training import Trained
+from classpull.networks.descent import Descent
+from classpull.networks.feed import Streamed
+from classpull.networks.training import ALONE, Trained
 from classpull.numerics.devices import on, pick_device
 from classpull.pairs import Fold, Pairing, fold_block
 from classpull.progress import Progress, silent
@@ -25,6 +27,9 @@ class LocalEngine:
     def claim(self, device: str, workers: int = 1) -> str:
         return str(pick_device(device))
 
+    def expect_training(self) -> None:
+        """There is no process to start."""
+
     def check_visible(self, where: Location) -> None:
         """There is no other node."""
 
@@ -37,7 +42,7 @@ class LocalEngine:
     def run(self, function: Callable[..., Any], *args: Any, gpu: bool = False) -> Any:
         return function(*args)
 
-    def run_pair(self, function: Callable[..., Any], *args: Any) -> Any:
+    def run_pair(self, function: Callable[..., Any], *args: Any, gpu: bool = True) -> Any:
         return function(*args)
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
@@ -46,8 +51,11 @@ class LocalEngine:
     def map_batches(self, function: Callable[..., Any], count: int, *shared: Any) -> Iterator[Any]:
         return (function(number, *shared) for number in range(count))
 
-    def train(self, data: Any, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
-        return train_worker(data, recipe, checkpoints, self.progress)
+    def train(self, data: Any, streamed: Streamed | None, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
+        def report(descent: Descent) -> None:
+            self.progress("autoencoder", descent.done / descent.schedule.steps)
+
+        return train_worker(data, streamed.feeds(1)[0] if streamed else None, recipe, checkpoints, report, ALONE)
 
     def slice_size(self, recipe: Recipe) -> int:
         """A GPU wants few launches, and a CPU wants a slice's weights in its cache."""

@@ -1,7 +1,8 @@
 """What the two transformers share: fitting through the pipeline, judging rows, and saving."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,23 +12,27 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from classpull import pipeline
-from classpull.config import ABOUT_THE_RUN, Settings
+from classpull.config import ABOUT_THE_RUN, RayConfig, Settings
 from classpull.data.account import account
+from classpull.data.frames import as_vector
 from classpull.data.gathering import gather
 from classpull.data.labels import Labels, encode_labels, number_labels
 from classpull.data.rows import Rows
-from classpull.data.survey import Survey
-from classpull.engines import execute
+from classpull.data.survey import CATEGORICAL, DROP, KEEP, USE, Survey
+from classpull.engines import execute, is_dataset
 from classpull.engines.checkpoints import forget
 from classpull.errors import InputError
+from classpull.estimators.converter import transformed_dataset
+from classpull.estimators.fitting import Found, Reader, fit_on, given_source
 from classpull.estimators.inputs import flat, read, read_for_fit
 from classpull.estimators.outputs import CONTAINERS, named
+from classpull.estimators.streaming import read_source
+from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.model_file import write_model
 from classpull.model import Model
 from classpull.numerics.devices import pick_device, plain_torch
-from classpull.planning import Shape, make_recipe
+from classpull.planning import make_recipe, uses_backbone
 from classpull.progress import display
 
 KEPT_SUMMARY = ("n_pairs", "layers", "scaling", "seed", "image_shape", "class_counts")
@@ -64,7 +69,11 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
 
         A row whose label is None, NaN or "" is unlabelled, as are all of `X_unlabeled` (u, d).
         Validation inside the fit keeps the rows of each of `groups` (n,) on one side.
+        X and `X_unlabeled` may be Ray Datasets of any size. If X is one, `y` and `groups` name its columns.
         """
+        if is_dataset(X) or is_dataset(X_unlabeled):
+            self.fit_streamed(*self._for_cluster(X, y, X_unlabeled, groups)).clear_checkpoints()
+            return self
         self.fit_prepared(self.prepare(X, y, X_unlabeled, groups)).clear_checkpoints()
         return self
 
@@ -106,6 +115,24 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
             unlabelled = X_unlabeled if from_files else read(self, X_unlabeled)
         return Prepared(found.X, labels, unlabelled, groups, account(found, labels, more))
 
+    def _for_cluster(self, X: Any, y: Any, more: Any, groups: Any) -> tuple[Any, Any, Request, RayConfig]:
+        settings = self.settings()
+        ray = RayConfig(settings.ray) if isinstance(settings.ray, str) else settings.ray or RayConfig()
+        if ray.address == "local":
+            raise InputError("A Ray Dataset belongs to its own cluster, so ray='local' cannot read it. Use ray='auto'.")
+        roles: Any = {role: [] for role in (KEEP, DROP, USE, CATEGORICAL)}
+        for name, role in (settings.column_roles or {}).items():
+            roles[role].append(name)
+        request = Request("X", unlabeled_value=settings.unlabeled_value, **roles)
+        if not is_dataset(X):
+            prepared = self.prepare(X, y, None, groups)
+            X = Dataset(prepared.X, None if y is None else as_vector(y), groups, layout=self.layout_)
+        elif all(name is None or isinstance(name, str) for name in (y, groups)) and (more is None or is_dataset(more)):
+            request = replace(request, label=y, group=groups)
+        else:
+            raise InputError("X is a Ray Dataset, so y and groups should name its columns, and X_unlabeled be one too.")
+        return X, more, request, ray.model_copy(update={"address": ray.address or "auto"})
+
     def remember_columns(self, found: Survey, names: list[str] | None) -> None:
         for stale in ("model_", "feature_names_in_"):  # a refit that fails must not leave the old model under them
             self.__dict__.pop(stale, None)
@@ -113,17 +140,26 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
 
-    def fit_prepared(self, prepared: Prepared) -> Self:
-        return self.fit_source(pipeline.Source.of(prepared.rows()), prepared.labels.classes, prepared.account)
+    def fit_prepared(self, prepared: Prepared, rows: Rows | None = None) -> Self:
+        """`rows` are the prepared ones, if the caller has them already."""
+        given, found = rows or prepared.rows(), Found(prepared.labels.classes, prepared.account)
+        make_recipe(self.settings(), found.shape)  # refuses bad settings before any Ray starts
+        return self._fit(partial(given_source, given, found), self.settings().ray)
 
-    def fit_source(self, source: pipeline.Source, classes: np.ndarray, read: dict[str, Any]) -> Self:
-        """Fit to rows that are already checked, and that a worker may still have to read."""
+    def fit_streamed(self, data: Any, more: Any, request: Request, ray: Any) -> Self:
+        """Fit to `data` and `more` unlabelled rows, of which one or both are for a cluster's workers to read."""
+        if not isinstance(data, Dataset) and not request.label and self.__sklearn_tags__().target_tags.required:
+            raise InputError("The data has no labels. Name their column with --label, or in Python with y.")
+        return self._fit(partial(read_source, data, more, request, uses_backbone(self.settings())), ray)
+
+    def _fit(self, read: Reader, ray: Any) -> Self:
         settings = self.settings()
-        shape = Shape(len(source.labels), read["unlabelled_rows"], read["n_features"], len(classes))
-        recipe, folder = make_recipe(settings, shape), settings.checkpoints and Location.of(settings.checkpoints)
+        folder = Location.of(settings.checkpoints) if settings.checkpoints else None
         with display(settings.verbose) as progress, plain_torch():
-            model, summary = execute(lambda on: pipeline.fit(on, source, recipe, folder), settings.ray, progress)
-        self.model_, self.classes_, self.summary_ = model, classes, read | summary
+            model, found, summary = execute(partial(fit_on, read, settings, folder), ray, progress)
+        if found.survey:
+            self.remember_columns(found.survey, found.survey.layout.used if found.survey.layout else None)
+        self.model_, self.classes_, self.summary_ = model, found.classes, found.account | summary
         return self
 
     def settings(self) -> Any:
@@ -161,6 +197,10 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         rows = read(self, X)
         on_gpu = rows.shape[0] >= GPU_ROWS and torch.cuda.is_available()
         return (self.model_.to(pick_device(self.device)) if on_gpu else self.model_).apply(method, rows)
+
+    def _transformed_dataset(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return transformed_dataset(self, X)
 
     def _latents_out(self, latents: np.ndarray, X: Any) -> Any:
         return named(latents, self._latent_names(), X, self._container())

@@ -1,11 +1,13 @@
 """The first paper's method as a scikit-learn transformer."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from classpull.config import CentroidSettings, RayConfig
+from classpull.engines import is_dataset
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
 from classpull.estimators.inputs import fitted_frame, is_shaped
@@ -131,10 +133,13 @@ class CentroidTransformer(Transformer, auto_wrap_output_keys=None):  # type: ign
         """Map rows (n, d), each on its own. `output` overrides the parameter of that name.
 
         A frame with text or dates comes back as a frame, in which only the numeric features have changed.
+        A Ray Dataset comes back as one, which is computed when it is read.
         """
         output = output or self.output
         if output not in ("input", "latent"):
             raise InputError(f"output={output!r} should be 'input' or 'latent'.")
+        if is_dataset(X):
+            return copy(self).set_params(output=output)._transformed_dataset(X)
         if output == "latent":
             return self._latents_out(self.mapped_latents(X), X)
         mapped, container = self._apply(Model.transform, X), self._container()

@@ -13,6 +13,7 @@ from classpull.data import frames
 from classpull.data.layout import Layout
 from classpull.data.names import Finder
 from classpull.data.survey import Survey, survey
+from classpull.engines import is_dataset
 from classpull.errors import InputError
 
 
@@ -56,6 +57,8 @@ def is_shaped(estimator: Any, X: Any) -> bool:
 
 
 def flat(estimator: Any, X: Any) -> Any:
+    if is_dataset(X):
+        raise InputError("Only a transformer's fit and transform take a Ray Dataset. Call this in its map_batches.")
     return np.asanyarray(frames.untensored(X)).reshape(len(X), -1) if is_shaped(estimator, X) else X
 
 

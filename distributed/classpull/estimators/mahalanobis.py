@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from classpull.config import MahalanobisSettings, RayConfig
+from classpull.engines import is_dataset
 from classpull.errors import InputError
 from classpull.estimators.base import Transformer
 from classpull.model import Model
@@ -99,7 +100,7 @@ class MahalanobisAutoencoder(Transformer, auto_wrap_output_keys=None):  # type: 
 
     def transform(self, X: Any) -> Any:
         """Rows (n, d) -> their codes (n, n_components), standardised on the training rows."""
-        return self._latents_out(self.encode(X), X)
+        return self._transformed_dataset(X) if is_dataset(X) else self._latents_out(self.encode(X), X)
 
     def unmapped(self, X: Any) -> np.ndarray:
         """The code again: this method has no mapping step."""

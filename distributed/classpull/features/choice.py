@@ -27,9 +27,14 @@ class Choice(Part):
     relevance: Relevance | None = None  # if the labels weigh the features
 
 
-def choose_features(rows: Rows, candidates: Sequence[Candidate], device: torch.device, seed: int) -> Choice:
-    """The best of the candidates for these labelled rows, fitted. A sole candidate is taken whatever the data."""
-    stats = ColumnStats.of(rows, device)
+def choose_features(
+    rows: Rows, candidates: Sequence[Candidate], device: torch.device, seed: int, stats: ColumnStats | None = None
+) -> Choice:
+    """The best of the candidates for these labelled rows, fitted. A sole candidate is taken whatever the data.
+
+    If the rows are a sample, `stats` are those of all.
+    """
+    stats = stats.to(device) if stats else ColumnStats.of(rows, device)
     best, some = candidates[0], rows.even_sample(VALIDATED_ROWS, seed)
     cells, labels, features = stats.tamed(some.tensor(device)), on(some.labels, device), None
     if len(candidates) > 1:

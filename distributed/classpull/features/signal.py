@@ -180,6 +180,8 @@ def smooth_stretch(stats: ColumnStats, rows: Tensor) -> tuple[int, int, float]:
     if rows.shape[1] < SHORTEST:
         return 0, rows.shape[1], math.inf
     scaled = ((sampled(rows, 100, 0) - stats.mean) / stats.std).nan_to_num_(0, 0, 0).float()
+    if _is_picture(scaled):
+        return 0, rows.shape[1], math.inf
     steps = scaled.diff(dim=1).square().mean(0)
     smooth = (F.max_pool1d(steps[None], 3, 1)[0] < 1).nonzero()[:, 0].tolist()
     if not smooth or (length := smooth[-1] + 4 - smooth[0]) < max(SHORTEST, 0.7 * rows.shape[1]):
@@ -187,3 +189,10 @@ def smooth_stretch(stats: ColumnStats, rows: Tensor) -> tuple[int, int, float]:
     signal = scaled[:, smooth[0] : smooth[0] + length]
     unrelated = 2 * signal.var(1, correction=0).mean() + 1e-12
     return smooth[0], length, float(signal.diff(dim=1).square().mean() / unrelated)
+
+
+def _is_picture(scaled: Tensor) -> bool:
+    """Whether the columns make a square, in which a cell is far more like the one below it than one half way there."""
+    side = math.isqrt(scaled.shape[1])
+    below, between = ((scaled[:, lag:] - scaled[:, :-lag]).square().mean() for lag in (side, side // 2))
+    return side >= 8 and side**2 == scaled.shape[1] and bool(below < between / 2)

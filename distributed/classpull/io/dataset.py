@@ -32,7 +32,7 @@ class Request:
 
 @dataclass
 class Dataset:
-    X: Any  # (n, d), dense or CSR. A table that a worker is to read has (n, 0).
+    X: Any  # (n, d), dense or CSR
     y: np.ndarray | None
     groups: np.ndarray | None = None
     test: np.ndarray | None = None  # (n,) bool, if the data has its own test split

@@ -4,6 +4,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -42,6 +43,11 @@ class Location:
     @property
     def is_local(self) -> bool:
         return self.system.type_name == "local"
+
+    @property
+    def is_object_store(self) -> bool:
+        """There, making a folder takes rights to the whole bucket, and a move is a copy of 5 GB at most."""
+        return self.system.type_name in ("s3", "gcs")
 
     @property
     def suffix(self) -> str:
@@ -89,6 +95,12 @@ class Location:
     @contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """A stream whose bytes replace this file only if the block ends well."""
+        if self.is_object_store:  # an upload is whole or absent, but a stream that fails would still be closed
+            with tempfile.NamedTemporaryFile() as spool:
+                with pa.OSFile(spool.name, "wb") as stream:
+                    yield stream
+                fs.copy_files(spool.name, self.path, fs.LocalFileSystem(), self.system, chunk_size=16 << 20)
+            return
         folder, _, name = self.path.rpartition("/")
         draft = f"{folder}/.{name}.{secrets.token_hex(4)}.part"
         try:
@@ -121,7 +133,11 @@ class Location:
     def claimed(self) -> Iterator[None]:
         """Create this folder, and hold it against other runs where the filesystem has locks."""
         try:
-            self.system.create_dir(self.path)
+            if self.is_object_store:  # learn now whether the results could be written
+                (probe := self / f".{secrets.token_hex(4)}").write("")
+                self.system.delete_file(probe.path)
+            else:
+                self.system.create_dir(self.path)
         except OSError as error:
             raise InputError(f"Cannot use {self} as the output folder: {error}") from None
         if not self.is_local:

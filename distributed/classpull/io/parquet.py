@@ -24,6 +24,7 @@ class Part(NamedTuple):
     keys: dict[str, str | None]  # the values of columns that its key=value folders give
     n_rows: int
     n_groups: int
+    layout: int  # a hash of its schema
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Parts:
     @property
     def n_rows(self) -> int:
         return sum(part.n_rows for part in self.parts)
+
+    @property
+    def are_alike(self) -> bool:
+        """Whether the parts hold all the columns themselves, with the same names and types."""
+        return len({part.layout for part in self.parts}) == 1 and not any(part.keys for part in self.parts)
+
+    def plain(self, table: pa.Table) -> pa.Table:
+        """Some columns of parts that are alike, with the types that `batches` gives."""
+        return self._unified(self.parts[0], table, table.column_names, len(table))
 
     def pieces(self) -> list[tuple[int, int]]:
         """Each row group, as its part's number and its own."""
@@ -86,7 +96,15 @@ def open_parquet(where: Location) -> Parts:
             raise InputError(f"{file} has several columns that differ only in case from one of an earlier part.")
         for name, kind in types.items():
             kinds.setdefault(usual[name], []).append(kind)
-        parts.append(Part(file, {usual[n]: n for n in schema.names}, {usual[k]: keys[k] for k in keys}, *sizes))
+        parts.append(
+            Part(
+                file,
+                {usual[n]: n for n in schema.names},
+                {usual[k]: keys[k] for k in keys},
+                *sizes,
+                hash(str(schema.types) + str(schema.names)),
+            )
+        )
     if partial := [name for name, found in kinds.items() if len(found) < len(parts)]:
         notes.append(f"Some parts lack {abridged(partial)}, so those cells are missing.")
     return Parts(parts, {name: _common_type(name, found) for name, found in kinds.items()}, notes)

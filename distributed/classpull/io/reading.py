@@ -1,17 +1,19 @@
 """DATA, in any of its formats."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 
 from classpull.data import cells
 from classpull.data.labels import number_labels
 from classpull.data.layout import Layout
 from classpull.data.names import Finder
 from classpull.data.survey import CATEGORICAL, DROP, GROUP, KEEP, LABEL, USE, survey
-from classpull.errors import InputError, did_you_mean
+from classpull.errors import InputError, did_you_mean, without_keys
 from classpull.io import arrays, images
 from classpull.io.annotated import read_h5ad
 from classpull.io.assays import ANNOTATION, Assay, match_sheet, open_assay
@@ -46,15 +48,26 @@ def open_data(request: Request, like: Layout | None = None, image_shape: tuple[i
 
 
 def _open_table(where: Location, request: Request, like: Layout) -> TableFile | Assay:
-    file = open_table(where)
-    notation = replace(file.notation, values=request.values)
-    file = replace(
-        file, notation=replace(notation, decimal=request.decimal, shown=True) if request.decimal else notation
-    )
+    file = _as_requested(open_table(where), request)
     if not (like.transposed if request.transpose is None else request.transpose):
         return file
     known = [name for name, reason in like.carried.items() if reason == ANNOTATION]
     return open_assay(file, [*request.keep, *request.drop, *like.dropped, *known])
+
+
+def _as_requested(file: TableFile, request: Request) -> TableFile:
+    notation = replace(file.notation, values=request.values)
+    return replace(
+        file, notation=replace(notation, decimal=request.decimal, shown=True) if request.decimal else notation
+    )
+
+
+def in_memory(parts: Sequence[pa.Table], request: Request) -> TableFile:
+    """Rows of DATA that something else has read."""
+    table = pa.concat_tables(parts, promote_options="permissive")
+    return _as_requested(
+        TableFile(cast(Location, without_keys(request.data)), table.column_names, table, typed_by_hand=False), request
+    )
 
 
 def rows_of(opened: TableFile | Assay) -> TableFile:
@@ -65,8 +78,7 @@ def read_dataset(request: Request) -> Dataset:
     return as_dataset(open_data(request), request)
 
 
-def as_dataset(opened: Opened, request: Request, load: bool = True) -> Dataset:
-    """With `load` off, a table's features are checked and not kept."""
+def as_dataset(opened: Opened, request: Request) -> Dataset:
     if isinstance(opened, Dataset):
         for option in (GROUP, KEEP, DROP, USE, CATEGORICAL, "transpose", "labels"):
             if getattr(request, option) and not (option == GROUP and opened.groups is not None):
@@ -101,7 +113,7 @@ def as_dataset(opened: Opened, request: Request, load: bool = True) -> Dataset:
         y = cells.labels(table.column(name), decimal)
 
     classes = None if y is None else number_labels(y, request.unlabeled_value).codes
-    found = survey(table, roles, classes, load, labels_apart=bool(sheet), grouped=groups is not None)
+    found = survey(table, roles, classes, labels_apart=bool(sheet), grouped=groups is not None)
     assert found.layout is not None
     layout = replace(found.layout, transposed=isinstance(opened, Assay))
     for name in annotations:
@@ -114,22 +126,26 @@ def as_dataset(opened: Opened, request: Request, load: bool = True) -> Dataset:
     )
 
 
-def feature_batches(request: Request, like: Dataset, notes: list[str] | None = None) -> Iterator[np.ndarray]:
-    """The features of other data, laid out as those of `like` are. Labels and any test split are ignored."""
-    opened = open_data(request, like.layout, like.image_shape)
-    width = like.layout.n_features if like.layout else like.X.shape[1]
+def read_unlabelled(request: Request, like: Dataset) -> Any:
+    """The features of --unlabeled, laid out as those of `like` are. Labels and any test split are ignored.
+
+    What was passed over in reading them is added to the notes of `like`.
+    """
+    if not request.unlabeled:
+        return None
+    opened = open_data(replace(request, data=request.unlabeled, label=None, group=None), like.layout, like.image_shape)
     if isinstance(opened, Dataset):
-        check_width(request.data, opened.X.shape[1], width)
-        yield (opened := opened.training_part()).X
+        check_width(request.unlabeled, opened.X.shape[1], like.X.shape[1])
+        X, notes = (opened := opened.training_part()).X, opened.notes
     else:
-        file, done = rows_of(opened), 0
-        layout = layout_for(file, like.layout, width, request)
+        file, parts = rows_of(opened), []
+        layout, done = layout_for(file, like.layout, like.X.shape[1], request), 0
         for batch in file.batches():
-            yield layout.matrix(dict(zip(batch.column_names, batch.columns, strict=True)), file.notation, done)
+            parts.append(layout.matrix(dict(zip(batch.column_names, batch.columns, strict=True)), file.notation, done))
             done += len(batch)
-    if notes is not None:
-        found = opened.notes if isinstance(opened, Dataset) else file.notes()
-        notes += [f"In the unlabelled data: {note}" for note in found]
+        X, notes = np.concatenate(parts), file.notes()
+    like.notes += [f"In the unlabelled data: {note}" for note in notes]
+    return X
 
 
 def layout_for(file: TableFile, fitted: Layout | None, width: int, request: Request) -> Layout:

@@ -34,6 +34,7 @@ class TableFile:
     opening_notes: Sequence[str] = ()
     named: bool = True
     """Whether the file has a header."""
+    typed_by_hand: bool = True
 
     def __post_init__(self) -> None:
         limits.check("columns", len(self.names), limits.COLUMNS)
@@ -68,7 +69,7 @@ class TableFile:
             yield last
         if last is None and piece is None:
             raise self._no_rows()
-        if last is not None and not self.is_parquet:
+        if last is not None and self.typed_by_hand:
             self._refuse_total(last.column(0).to_pylist())
 
     def _batches(self, piece: Any) -> Iterator[pa.Table]:
@@ -85,6 +86,8 @@ class TableFile:
             raise InputError(f"The last row of {self.where} starts with {word!r}, like a summary. Remove or rename it.")
 
     def read(self) -> pa.Table:
+        if isinstance(self.content, pa.Table) and len(self.content) and not self.typed_by_hand:
+            return self.content
         if isinstance(self.content, parquet.Parts):
             limits.check_shape(self.content.n_rows, len(self.names))
         return pa.concat_tables(self.batches())
@@ -110,10 +113,16 @@ class TableFile:
         return Columns(self.where, self.names, parts.n_rows, read, self.notation)
 
 
+def is_parquet(where: Location) -> bool:
+    return any(
+        name.lower().endswith(parquet.SUFFIXES) for name in (where.files() if where.is_folder() else [where.path])
+    )
+
+
 def is_table(where: Location) -> bool:
-    if where.is_folder():
-        return any(name.lower().endswith(parquet.SUFFIXES) for name in where.files())
-    return where.path.lower().endswith((*TEXT_SUFFIXES, *parquet.SUFFIXES, *WORKBOOK_SUFFIXES))
+    return is_parquet(where) or (
+        not where.is_folder() and where.path.lower().endswith(TEXT_SUFFIXES + WORKBOOK_SUFFIXES)
+    )
 
 
 def open_table(where: Location) -> TableFile:
@@ -128,4 +137,4 @@ def open_table(where: Location) -> TableFile:
         notation = notation_of((cell for cell in head if isinstance(cell, str)), "")
         return TableFile(where, sheet.column_names, sheet, notation, header.notes, header.named)
     parts = parquet.open_parquet(where)
-    return TableFile(where, list(parts.types), parts, opening_notes=parts.notes)
+    return TableFile(where, list(parts.types), parts, opening_notes=parts.notes, typed_by_hand=False)

@@ -40,24 +40,35 @@ class Refit:
 
 
 def refit_output(
-    encoded: Encoded, rows: Rows, stats: ColumnStats, features: Features, refit: Refit, seed: int
+    encoded: Encoded,
+    rows: Rows,
+    stats: ColumnStats,
+    features: Features,
+    refit: Refit,
+    seed: int,
+    class_means: Tensor | None = None,
 ) -> Dense:
-    """Ridge regression from the decoder's hidden units to (row - mean) / std, for the labelled `rows`."""
+    """Ridge regression from the decoder's hidden units to (row - mean) / std, for the labelled `rows`.
+
+    If those are a sample, `class_means` (classes, d) are of all rows.
+    """
     device = encoded.latents.device
 
     def units_of(latents: Tensor) -> Tensor:
         return with_ones(hidden(encoded.network.decoder, latents))
 
-    def outputs(batch: Rows) -> Tensor:
-        cells = stats.tamed(batch.tensor(device))
+    def standardised(cells: Tensor) -> Tensor:
         return ((cells - stats.mean.to(cells.dtype)) / stats.std.where(stats.std > 0, 1).to(cells.dtype)).float()
+
+    def outputs(batch: Rows) -> Tensor:
+        return standardised(stats.tamed(batch.tensor(device)))
 
     sums, counts = encoded.latents.new_zeros(2, rows.n_classes, rows.width)
     for batch in rows.batches():
         found, labels = outputs(batch), on(batch.labels, device)
         counts.index_add_(0, labels, (~found.isnan()).float())
         sums.index_add_(0, labels, found.nan_to_num_())
-    means = sums / counts.clamp(min=1)
+    means = sums / counts.clamp(min=1) if class_means is None else standardised(class_means.to(device))
 
     chosen = even_sample(rows.labels, refit.rows, seed)
     some, units = rows[chosen], units_of(encoded.latents[on(chosen, device)])

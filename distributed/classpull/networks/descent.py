@@ -63,6 +63,10 @@ class Descent:
         self.rate, self.losses = parameters[0].new_zeros(()), parameters[0].new_zeros(schedule.steps)
         self.done = 0
 
+    @property
+    def is_finished(self) -> bool:
+        return self.done == self.schedule.steps
+
     def run(self, gradients: Gradients, n_rows: int, seed: int, capture: bool = True) -> Iterator[int]:
         """Take the remaining steps, yielding the count so far after each."""
         rng = step_generator(self.device)

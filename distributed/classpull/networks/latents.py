@@ -22,13 +22,15 @@ class Encoded(Part):
     network: Autoencoder  # whose latents are standardised on the labelled rows
     latents: Tensor  # (n, latent_size): the labelled rows
     labels: Tensor  # (n,)
+    centres: Tensor  # (classes, latent_size)
     extras: Tensor  # (m, latent_size): unlabelled and made-up rows
     calibration: Calibration
     basis: Tensor | None  # the training set's
 
-    @property
-    def centres(self) -> Tensor:
-        return class_means(self.latents, self.labels, int(self.labels.max()) + 1)
+    def extended(self, latents: Tensor, labels: Tensor, centres: Tensor) -> "Encoded":
+        """With more labelled rows, and the centres of all."""
+        latents, labels = torch.cat([self.latents, latents]), torch.cat([self.labels, labels])
+        return replace(self, latents=latents, labels=labels, centres=centres)
 
 
 def encode_rows(data: TrainingSet, network: Autoencoder, seed: int) -> Encoded:
@@ -50,4 +52,6 @@ def encode_rows(data: TrainingSet, network: Autoencoder, seed: int) -> Encoded:
     std = std.clamp(min=max(float(std.max()) * 1e-3, 1e-6))
     calibration = Calibration(sharpness, data.labels.bincount().float() / len(data.labels))
     network = replace(network, head=head).standardised(mean, std)
-    return Encoded(network, (latents - mean) / std, data.labels, (extras - mean) / std, calibration, data.basis)
+    latents, extras = (latents - mean) / std, (extras - mean) / std
+    centres = class_means(latents.double(), data.labels, data.n_classes).float()
+    return Encoded(network, latents, data.labels, centres, extras, calibration, data.basis)

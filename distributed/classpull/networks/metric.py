@@ -26,19 +26,17 @@ def divergence(mean_p: Tensor, cov_p: Tensor, mean_q: Tensor, cov_q: Tensor) -> 
     return _half_log_det(root_q) - _half_log_det(root_p) + (traces - len(mean_p)) / 2
 
 
-def metric_loss(rows: Tensor, rebuilt: Tensor, factor: Tensor) -> Tensor:
-    """Equation 3 for a batch (n, d), per row and per direction of the metric.
+def metric_loss(before: Tensor, after: Tensor) -> Tensor:
+    """Equation 3, per row and per direction, for rows and their reconstructions times M: (n, rank) each.
 
-    Everything happens in the projected space, so there is no d x d matrix.
+    Everything happens in that projected space, so there is no d x d matrix.
     """
-    factor = unit_volume(factor)
-    before, after = rows @ factor, rebuilt @ factor
     cov_before, cov_after = _covariance(before), _covariance(after)
     # The same ridge on both sides keeps them invertible, and the divergence 0 when they are equal.
     ridge = torch.diag(SHRINKAGE * cov_before.diagonal() + 1e-4)
     apart = divergence(before.mean(0), cov_before + ridge, after.mean(0), cov_after + ridge)
     distances = ((before - after).square().mean(1) + 1e-8).sqrt()  # Equation 4, with a finite slope at 0
-    return apart / factor.shape[1] + distances.mean()
+    return apart / before.shape[1] + distances.mean()
 
 
 def _covariance(rows: Tensor) -> Tensor:

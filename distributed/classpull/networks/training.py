@@ -1,15 +1,17 @@
 """Training the autoencoder, plain or with the metric, on one worker or several."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import cast
 
 import torch
-from torch import Tensor, distributed
-from torch.nn import functional as F
+from torch import Tensor
 
 from classpull.networks.autoencoder import Autoencoder, Sizes
-from classpull.networks.descent import Descent, Schedule
-from classpull.networks.metric import initial_factor, metric_loss
+from classpull.networks.descent import Descent, Schedule, step_generator
+from classpull.networks.feed import Feed
+from classpull.networks.loss import Batch, Loss, Terms
+from classpull.networks.metric import initial_factor
 from classpull.networks.probe import fit_probe
 from classpull.numerics.devices import CPU, at_most_threads, training_dtype
 from classpull.numerics.parts import Part, Tensors
@@ -17,8 +19,6 @@ from classpull.numerics.sampling import Random, sampled, stream_seed
 from classpull.teachers.calibration import FOR_LOGITS, best_sharpness, brier
 from classpull.teachers.training_set import TrainingSet
 
-LABEL_SCALE = 10
-"""What a label weight of 1 stands for, against the mean squared error of the reconstruction."""
 NOISE = 0.4
 """The automatic noise, as a share of the usual gap between neighbours."""
 WORK_A_THREAD = 80_000_000
@@ -48,15 +48,14 @@ class Learning:
     schedule: Schedule
     noise: float | None = None
     """Its deviation, on the encoder's input. None: by the gaps between rows."""
-    label_weight: float = 0
-    metric_weight: float = 0
+    terms: Terms = field(default_factory=Terms)
     metric_rank: int = 16
     labelled_share: float | None = None
     """Of each batch. None: as in the data."""
     rebuilt_rows: int | None = None
     """Of each batch. Where labels lead the training, decoding a few rows is enough. None: all."""
-    self_trust: float = 0
-    """The power on the network's own opinion of an extra row, which multiplies the teachers'."""
+    streamed_share: float = 0
+    """Of each batch, for the rows that the training set leaves over. `labelled_share` is of the remainder."""
     criterion: Criterion | None = None
     """None: the last state is kept."""
     precision: str = "auto"
@@ -69,21 +68,34 @@ class Trained(Part):
     device: str
 
 
+@dataclass(frozen=True)
+class Team:
+    """A worker's place among those that train together. `wrap` makes its loss average their gradients."""
+
+    rank: int = 0
+    world: int = 1
+    wrap: Callable[[Loss], Callable[[Batch], Tensor]] = lambda loss: loss
+
+
+ALONE = Team()
+
+
 class Training:
-    """One worker's part. Worker `rank` of `world` holds every world-th row, and gradients are averaged."""
+    """One worker's part, on its own shard of the training set and of any streamed rows."""
 
     def __init__(
-        self, data: TrainingSet, learning: Learning, device: torch.device, seed: int, rank: int = 0, world: int = 1
+        self,
+        data: TrainingSet,
+        learning: Learning,
+        device: torch.device,
+        seed: int,
+        feed: Feed | None = None,
+        team: Team = ALONE,
     ) -> None:
-        self.learning, self.device, self.world = learning, device, world
-        self.seed, self.low = stream_seed(seed, "worker", rank), training_dtype(device, learning.precision)
-
-        def shard(table: Tensor) -> Tensor:
-            return (table[rank::world] if len(table) >= world else table).to(device)
-
-        self.rows, self.extras = shard(data.labelled).to(self.low), shard(data.extras).to(self.low)
-        self.labels, self.label_weights = shard(data.labels), shard(data.label_weights)
-        self.guesses = None if data.guesses is None else shard(data.guesses)
+        self.learning, self.device, self.feed, self.team = learning, device, feed, team
+        self.seed, self.low = stream_seed(seed, "worker", team.rank), training_dtype(device, learning.precision)
+        self.data = data = data.to(device)
+        self.rows, self.extras = data.labelled.to(self.low), data.extras.to(self.low)
         width, self.noise = data.labelled.shape[1], None
         # With few features, noise only blurs.
         if noise := NOISE * min(1, data.n_features / 300) * data.gap if learning.noise is None else learning.noise:
@@ -92,79 +104,76 @@ class Training:
             strengths = 2 * noise * rng.uniform(count, 1)
             self.noise = (rng.normal(count, width) * strengths).to(self.low)
 
-        n_classes = int(data.labels.max()) + 1 if learning.label_weight else 0
+        n_classes = data.n_classes if learning.terms.label_weight else 0
         network = Autoencoder.initial(learning.sizes, width, n_classes, Random(seed, "autoencoder", device))
-        if learning.metric_weight:
-            some = sampled(data.labelled, 2000, seed).to(device)
-            network = replace(network, metric=initial_factor(some, min(learning.metric_rank, width)))
-        self.network = network.mapped(Tensor.requires_grad_)
-        self.best, self.least = network.mapped(lambda t: t.detach().clone()), self.label_weights.new_full((), torch.inf)
-        self.judged = replace(data, extras=data.extras[:0], guesses=None).to(device) if learning.criterion else None
+        if learning.terms.metric_weight:  # the first worker's is the one that counts
+            some, rank = sampled(data.labelled, 2000, seed), min(learning.metric_rank, width)
+            network = replace(
+                network, metric=initial_factor(some, rank) if not team.rank else some.new_zeros(width, rank)
+            )
+        loss = Loss(network, learning.terms, feed is not None, team.world)
+        self.network, self.loss = loss.network, team.wrap(loss)
+        self.best, self.least = self.network.mapped(lambda t: t.detach().clone()), data.labelled.new_full((), torch.inf)
 
-        size = -(-learning.schedule.batch_size // world)
-        share = learning.labelled_share or len(self.rows) / (len(self.rows) + len(self.extras))
+        size = -(-learning.schedule.batch_size // team.world)
+        self.n_streamed = max(1, min(size - 1, round(size * learning.streamed_share))) if feed else 0
+        size, share = max(1, size - self.n_streamed), learning.labelled_share or data.labelled_share
         labelled = max(1, round(size * share)) if len(self.extras) else size
         self.n_extras = size - labelled
         self.descent = Descent(list(self.network.tensors().values()), replace(learning.schedule, batch_size=labelled))
 
     def steps(self) -> Iterator[int]:
         """Train, yielding the number of steps done after each."""
-        schedule, alone = self.learning.schedule, self.world == 1 and not self.learning.metric_weight
+        schedule, criterion = self.learning.schedule, None if self.team.rank else self.learning.criterion
+        alone = self.team.world == 1 and not self.learning.terms.metric_weight and not self.feed
+        streamed = self.feed and self.feed.batches(self.n_streamed, self.descent.done, self.seed, self.device)
+        if self.team.world > 1:
+            # After its first pass DDP sums in another order, so a resumed run has to be past that too.
+            first = self.data.labels.new_zeros(self.descent.schedule.batch_size)
+            self._gradients(self._batch(first, step_generator(self.device), None))
+
+        def gradients(places: Tensor, rng: torch.Generator) -> tuple[Tensor, list[Tensor]]:
+            return self._gradients(self._batch(places, rng, next(streamed) if streamed else None))
+
         work = schedule.batch_size * self.low.itemsize * sum(map(torch.numel, self.descent.parameters))
-        with at_most_threads(1 + work // WORK_A_THREAD):
-            for done in self.descent.run(self._gradients, len(self.rows), self.seed, capture=alone):
-                if self.learning.criterion and (schedule.steps - done) % max(1, schedule.steps // 20) == 0:
-                    self._keep_if_best(self.learning.criterion)
+        with at_most_threads(1 + work // self.team.world // WORK_A_THREAD):
+            for done in self.descent.run(gradients, len(self.rows), self.seed, capture=alone):
+                if criterion and (schedule.steps - done) % max(1, schedule.steps // 20) == 0:
+                    self._keep_if_best(criterion)
                 yield done
 
     @torch.no_grad()
     def _keep_if_best(self, criterion: Criterion) -> None:
         """A later state wins a near tie, since the rest of the network has had longer to settle."""
-        assert self.judged is not None
-        if not (loss := criterion(self.network.to(self.device), self.judged)) > float(self.least) * 1.02:
+        if not (loss := criterion(self.network.to(self.device), self.data)) > float(self.least) * 1.02:
             self.best = self.network.mapped(torch.clone)
             self.least.clamp_(max=loss)
 
-    def loss(self, batch: Tensor, rng: torch.Generator) -> Tensor:
+    def _batch(self, places: Tensor, rng: torch.Generator, streamed: tuple[Tensor, ...] | None) -> Batch:
         def draw(table: Tensor, count: int) -> Tensor:
             return torch.randint(len(table), (count,), generator=rng, device=self.device)
 
-        learning, rows = self.learning, self.rows.index_select(0, batch)
+        data, guesses = self.data, None
+        parts, labels, weights = [self.rows.index_select(0, places)], data.labels[places], data.label_weights[places]
+        if streamed:
+            parts.append(streamed[0].to(self.low))
+            labels, weights = torch.cat([labels, streamed[1]]), torch.cat([weights, streamed[2]])
         if self.n_extras:
-            extras = draw(self.extras, self.n_extras)
-            rows = torch.cat([rows, self.extras.index_select(0, extras)])
-        inputs = rows if self.noise is None else rows + self.noise.index_select(0, draw(self.noise, len(rows)))
+            parts.append(self.extras.index_select(0, extras := draw(self.extras, self.n_extras)))
+            guesses = None if data.guesses is None else data.guesses.index_select(0, extras)
+        rows = torch.cat(parts) if len(parts) > 1 else parts[0]
+        inputs = rows if self.noise is None else self.noise.index_select(0, draw(self.noise, len(rows))).add_(rows)
+        # Half of the rebuilt rows are of the first part, if there are that many.
+        count = self.learning.rebuilt_rows and -(-self.learning.rebuilt_rows // self.team.world)
+        start = max(0, len(places) - count // 2) if count and len(parts) > 1 else 0
+        return Batch(rows, inputs, slice(start, count and start + count), labels, weights, guesses)
 
-        network = self.network if self.low == torch.float32 else self.network.mapped(lambda t: t.to(self.low))
-        code = network.encode(inputs)
-        # Half of the rebuilt rows are labelled, if there are that many.
-        start = max(0, len(batch) - learning.rebuilt_rows // 2) if learning.rebuilt_rows and self.n_extras else 0
-        some = slice(start, learning.rebuilt_rows and start + learning.rebuilt_rows)
-        wanted, rebuilt = rows[some].float(), network.decode(code[some]).float()
-        loss = F.mse_loss(rebuilt, wanted)
-        if self.network.metric is not None:
-            loss = loss + learning.metric_weight * metric_loss(wanted, rebuilt, self.network.metric)
-        if learning.label_weight:
-            logs = network.logits(code).float().log_softmax(1)
-            errors = F.nll_loss(logs[: len(batch)], self.labels[batch], reduction="none") @ self.label_weights[batch]
-            if self.n_extras and self.guesses is not None:
-                guesses, own = self.guesses.index_select(0, extras), logs[len(batch) :]
-                if learning.self_trust:
-                    guesses = ((guesses + 1e-6).log() + learning.self_trust * own.detach()).softmax(1)
-                errors = errors - (own * guesses).sum()
-            loss = loss + LABEL_SCALE * learning.label_weight * errors / len(rows)
-        return loss
-
-    def _gradients(self, batch: Tensor, rng: torch.Generator) -> tuple[Tensor, list[Tensor]]:
+    def _gradients(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
+        for parameter in self.descent.parameters:
+            parameter.grad = None
         with torch.enable_grad():
-            loss = self.loss(batch, rng)
-        slopes = list(torch.autograd.grad(loss, self.descent.parameters))
-        if self.world > 1:
-            flat = torch.cat([slope.flatten() for slope in slopes]) / self.world
-            distributed.all_reduce(flat)
-            parts = flat.split([slope.numel() for slope in slopes])
-            slopes = [part.view(slope.shape) for part, slope in zip(parts, slopes, strict=True)]
-        return loss.detach(), slopes
+            (loss := self.loss(batch)).backward()
+        return loss.detach(), [cast(Tensor, parameter.grad) for parameter in self.descent.parameters]
 
     def _live(self) -> Tensors:
         best = {f"best.{name}": tensor for name, tensor in self.best.tensors().items() if self.learning.criterion}

@@ -60,8 +60,11 @@ def even_sample(labels: np.ndarray, most: int, seed: int) -> np.ndarray:
     return np.sort(by_class[np.argsort(place, kind="stable")[:most]])
 
 
+def class_lift(sizes: np.ndarray) -> np.ndarray:
+    """Each class's row weight, with mean 1, such that it has at least a quarter of an average class's weight."""
+    lift = np.maximum(sizes.mean() / 4 / sizes.clip(min=1), 1)
+    return (lift / np.average(lift, weights=sizes)).astype(np.float32)
+
+
 def rare_class_lift(labels: np.ndarray) -> np.ndarray:
-    """Row weights, with mean 1, that give every class at least a quarter of an average class's weight."""
-    sizes = np.bincount(labels)
-    lift = np.maximum(sizes.mean() / 4 / sizes[labels], 1)
-    return (lift / lift.mean()).astype(np.float32)
+    return class_lift(np.bincount(labels))[labels]

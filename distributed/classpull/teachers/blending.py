@@ -59,7 +59,7 @@ def blend(teachers: Sequence[Teacher], evidence: Evidence, unlabelled: Tensor) -
     least, powers, other = min(options, key=lambda option: option[0])
     alone = min((loss for loss, (_, power), _ in options if not power), default=1.0)
     n = len(truth) or math.inf
-    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, 4 / n):
+    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, min(4 / n, 0.15)):
         return Blend(average, plain, 0.0)
     assert plain.unlabelled is not None and other.unlabelled is not None
     held_out = _product(plain.held_out, other.held_out, powers)
@@ -95,7 +95,7 @@ def _toward_own_shares(guesses: Tensor, labels: Tensor) -> Tensor:
     That wins most of the accuracy on rows like the unlabelled ones, and costs their rare classes next to nothing.
     """
     found, assumed = (classes.bincount(minlength=guesses.shape[1]) + 1 for classes in (guesses.argmax(1), labels))
-    return F.normalize(guesses * (found / assumed).sqrt(), p=1)
+    return F.normalize(guesses * (found.float() / assumed).sqrt(), p=1)
 
 
 def _beats_guessing(held_out: Tensor, evidence: Evidence) -> bool:

@@ -54,12 +54,34 @@ class TrainingSet(Part):
     labels: Tensor  # (n,)
     label_weights: Tensor  # (n,): 0 for the validation rows
     extras: Tensor  # (m, width): unlabelled rows, then made-up ones. They are never paired.
+    n_classes: int
     n_unlabelled: int
     gap: float  # the usual distance between neighbours, for each feature
     n_features: int  # of which that is said
     guesses: Tensor | None = None  # (m, classes)
     basis: Tensor | None = None  # (width, features): from features to the width, if they differ
     forecast: Forecast | None = None
+
+    @property
+    def labelled_share(self) -> float:
+        return len(self.labelled) / (len(self.labelled) + len(self.extras))
+
+    def shard(self, rank: int, world: int) -> "TrainingSet":
+        """What one of several workers trains on: every world-th row, or all of a few.
+
+        The first worker also gets the validation rows.
+        """
+        held = self.label_weights == 0
+        own = ~held & ((~held).cumsum(0) % world == rank) if (~held).sum() >= 50 * world else ~held
+        own, extras = own | (held & (rank == 0)), slice(rank, None, world) if len(self.extras) >= world else slice(None)
+        return replace(
+            self,
+            labelled=self.labelled[own],
+            labels=self.labels[own],
+            label_weights=self.label_weights[own],
+            extras=self.extras[extras].contiguous(),
+            guesses=None if self.guesses is None else self.guesses[extras].contiguous(),
+        )
 
     def within(self, basis: Tensor | None, spanning: int) -> "TrainingSet":
         """In the coordinates of `basis` (rank, width), which stands for the span of this many rows."""
@@ -86,7 +108,9 @@ def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int)
     if teaching.validation_rows:
         weights[validation_tenth(labelled.labels, labelled.groups, teaching.validation_rows, seed)] = 0
     labels, gap = on(labelled.labels, known), _gap(known, seed)
-    real = TrainingSet(known, labels, on(weights, known), unknown, len(unknown), gap, width, basis=view.axes)
+    real = TrainingSet(
+        known, labels, on(weights, known), unknown, labelled.n_classes, len(unknown), gap, width, basis=view.axes
+    )
     wide = n <= min(teaching.span_rows, width)
     if not teaching.teachers or not (teaching.made_up_rows or len(unknown)):
         return real.within(_basis(real, n + len(unknown), None, teaching, seed) if wide else None, n + len(unknown))

@@ -40,9 +40,8 @@ class View(Part):
 
     def __call__(self, rows: Rows, distorted: Random | None = None) -> Tensor:
         """(n, width), on the device of the features. With random numbers, of distorted copies of the rows."""
+        return rows.map(lambda cells: self.of_cells(cells, distorted), self.features.mean.device)
 
-        def see(cells: Tensor) -> Tensor:
-            features = self.features(cells) if distorted is None else self.features.augment(cells, distorted)
-            return features if self.axes is None else linear(features, self.axes)
-
-        return rows.map(see, self.features.mean.device)
+    def of_cells(self, cells: Tensor, distorted: Random | None = None) -> Tensor:
+        features = self.features(cells) if distorted is None else self.features.augment(cells, distorted)
+        return features if self.axes is None else linear(features, self.axes)

@@ -17,7 +17,6 @@ from classpull.errors import InputError
 from classpull.estimators.base import Prepared
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.io.location import Location
-from classpull.pipeline import Source
 from classpull.progress import display
 from classpull.tuning.space import Space, checked_space, default_space
 from classpull.tuning.study import Record, quiet_study
@@ -74,7 +73,7 @@ def tune(
     best = winner(records)
     # A private Ray has this machine's cores only, and starting another would take longer than the fit.
     estimator.set_params(**best, ray=None if is_private(ray) else ray, checkpoints=checkpoints, verbose=verbose)
-    estimator.fit_source(Source.of(rows or shared.rows), prepared.labels.classes, prepared.account)
+    estimator.fit_prepared(prepared, rows or shared.rows)
     estimator.clear_checkpoints()
     estimator.set_params(checkpoints=None)
     if folder:

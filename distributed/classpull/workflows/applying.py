@@ -12,16 +12,16 @@ from classpull.data.layout import Layout
 from classpull.data.names import Finder
 from classpull.engines import execute
 from classpull.errors import InputError
+from classpull.estimators.converter import Converter, for_arrays
 from classpull.estimators.loading import load
 from classpull.io.annotated import write_h5ad
 from classpull.io.assays import Assay, turned_back
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
 from classpull.io.reading import check_width, layout_for, open_data, rows_of
-from classpull.io.tables import BATCH_CELLS, TableFile
+from classpull.io.tables import BATCH_CELLS, TableFile, open_table
 from classpull.io.writing import FORMATS, check_free, check_output, write_npz, write_table
 from classpull.progress import Progress, display
-from classpull.workflows.converter import Converter
 from classpull.workflows.settings import ray_setting
 
 
@@ -36,8 +36,7 @@ def apply_model(
     check_free([where] if where.suffix else [], overwrite)
     estimator = load(model)
     fitted, width = estimator.layout_, estimator.model_.width
-    vars(estimator).pop("feature_names_in_", None)  # columns are matched here, and arrays go in
-    estimator.layout_, estimator.n_features_in_ = None, width
+    estimator = for_arrays(estimator)
     opened = open_data(
         request, fitted, estimator.summary_.get("image_shape") or getattr(estimator, "image_shape", None)
     )
@@ -115,19 +114,21 @@ def _reported(batches: Iterator[pa.Table], file: TableFile, progress: Progress) 
 
 def _on_ray(engine: Any, file: TableFile, convert: Converter, where: Location) -> int:
     convert.estimator.set_params(device=engine.claim("auto"))
-    engine.check_visible(file.where)
+    tables = engine.tables(file, gpu=True)
     if where.suffix:
-        return write_table(_reported(engine.map_table(file, convert, None), file, engine.progress), where)
+        return write_table(_reported(tables.batches(convert), file, engine.progress), where)
     marker = where / f"_unfinished-{secrets.token_hex(4)}"
     marker.write("")
     try:
         engine.check_visible(marker)
-        count = sum(map(len, _reported(engine.map_table(file, convert, where), file, engine.progress)))
+        engine.progress("rows", 0)
+        tables.write(convert, where)
+        engine.progress("rows", 1)
     except Exception:
         where.remove_folder()
         raise
     where.system.delete_file(marker.path)
-    return count
+    return int(open_table(where).estimated_rows())
 
 
 def _write_dataset(data: Dataset, convert: Converter, where: Location) -> int:

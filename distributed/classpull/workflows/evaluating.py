@@ -16,9 +16,9 @@ from classpull.evaluation.protocol import Evaluation, evaluate
 from classpull.evaluation.report import REPORT_FILES
 from classpull.io.dataset import Request
 from classpull.io.location import Location
-from classpull.io.reading import read_dataset
+from classpull.io.reading import read_dataset, read_unlabelled
 from classpull.progress import display
-from classpull.workflows.fitting import adopt_geometry, output_folder, read_unlabelled, require_labels, surveyed
+from classpull.workflows.fitting import adopt_geometry, output_folder, require_labels, surveyed
 from classpull.workflows.settings import ray_setting
 
 

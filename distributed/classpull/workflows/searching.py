@@ -10,19 +10,11 @@ from classpull import figures
 from classpull.config import ABOUT_THE_RUN
 from classpull.io.dataset import Request
 from classpull.io.location import Location
-from classpull.io.reading import read_dataset
+from classpull.io.reading import read_dataset, read_unlabelled
 from classpull.io.writing import write_table
 from classpull.tuning.search import Search, tune
 from classpull.tuning.trial import RUNGS
-from classpull.workflows.fitting import (
-    MODEL_FILES,
-    adopt_geometry,
-    output_folder,
-    publish,
-    read_unlabelled,
-    require_labels,
-    surveyed,
-)
+from classpull.workflows.fitting import MODEL_FILES, adopt_geometry, output_folder, publish, require_labels, surveyed
 from classpull.workflows.settings import METHODS
 
 SEARCH_FILES = (*MODEL_FILES, "best.yaml", "trials.csv", "score-by-depth.png")
@@ -53,7 +45,7 @@ def tune_to_folder(
         summary |= {"trials": len(search.trials), "best": search.best}
         summary["seconds"]["total"] = round(time.perf_counter() - start, 3)
         _write_search(search, given, folder)
-        return publish(search.estimator, data, folder, overwrite)
+        return publish(search.estimator, data.image_shape, folder, overwrite)
 
 
 def _write_search(search: Search, given: set[str], folder: Location) -> None:

@@ -2,28 +2,40 @@
 
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import grpc
 import ray
 from ray._private import ray_constants, services
+from ray._private.grpc_utils import init_grpc_channel
 
 from classpull.config import RayConfig
 from classpull.engines.ray.engine import RayEngine
 from classpull.errors import ClusterError
 from classpull.progress import Progress
 
+ANSWER_SECONDS = 3
+
 
 def on_cluster(work: Callable[[Any], Any], address: str, config: RayConfig, progress: Progress) -> Any:
+    with _joined(address), RayEngine(config, progress) as engine:
+        return work(engine)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
     if ray.is_initialized():
         joined = ray.get_runtime_context().gcs_address
         if address not in ("auto", joined) and _resolved(address) != joined:
             raise ClusterError(f"ray={address!r}, but this process has joined {joined}. Use ray='auto' for it.")
-        return work(RayEngine(config, progress))
+        yield
+        return
     outward = ray_constants.ENABLE_RAY_CLUSTER
     try:
         _join(address)
-        return work(RayEngine(config, progress))
+        yield
     finally:
         ray.shutdown()
         ray_constants.ENABLE_RAY_CLUSTER = outward
@@ -34,9 +46,21 @@ def _join(address: str) -> None:
     try:
         if _refused_here(_resolved(address)):
             ray_constants.ENABLE_RAY_CLUSTER = False
+        _knock(address)
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
         raise ClusterError(f"Cannot join the Ray cluster at {address!r}: {error}") from None
+
+
+def _knock(address: str) -> None:
+    """Ray would try a wrong address for minutes."""
+    if "://" in address:
+        return
+    with init_grpc_channel(target := _resolved(address), options=[("grpc.enable_http_proxy", 0)]) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(ANSWER_SECONDS)
+        except grpc.FutureTimeoutError:
+            raise ConnectionError(f"no Ray answered at {target} within {ANSWER_SECONDS} s.") from None
 
 
 def _refused_here(address: str) -> bool:

@@ -1,65 +1,96 @@
-"""Ray Data's two jobs: streaming the pairs through the fold, and mapping tables larger than memory."""
+"""Running Ray Datasets quietly and in order, and streaming the pairs through the fold."""
 
 import logging
+import pickle
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import ray
-import ray.data
 import torch
+from ray.data import Dataset
 
 from classpull.engines.ray.resources import Room
 from classpull.engines.ray.tasks import own_errors, watched
-from classpull.io.location import Location
-from classpull.io.tables import TableFile
-from classpull.io.writing import write_table
 from classpull.numerics.devices import on, pick_device
 from classpull.pairs import Fold, Pairing, fold_block
 
 TASKS_PER_SLOT = 2
 
 
-def _numbers(count: int) -> ray.data.Dataset:
-    """The numbers below `count`, one a block, as a Dataset that is quiet and keeps its order."""
-    dataset = ray.data.from_items(list(range(count)), override_num_blocks=count)
+def quiet(dataset: Dataset) -> Dataset:
     dataset.context.enable_progress_bars = dataset.context.print_on_execution_start = False
     dataset.context.execution_options.preserve_order = True
     return dataset
 
 
-def _over(count: int, function: Callable[[int], Iterator[pa.Table]], room: Room, throttled: bool) -> Iterator[pa.Table]:
-    """What `function` yields for each number below `count`, from one task a number.
+def numbers(count: int) -> Dataset:
+    """The numbers below `count`, one a block."""
+    return quiet(ray.data.from_items(list(range(count)), override_num_blocks=count))
 
-    Throttling keeps the results within memory, but lets only one task run in the first second.
-    """
 
-    def call(batch: pa.Table) -> Iterator[pa.Table]:
+def mapped(dataset: Dataset, function: Callable[[pa.Table], Iterator[pa.Table]], room: Room) -> Dataset:
+    def call(block: pa.Table) -> Iterator[pa.Table]:
         torch.set_num_threads(1)
-        for number in batch["item"].to_pylist():
-            yield from function(number)
+        yield from function(block)
 
-    dataset = _numbers(count)
-    dataset.context.op_resource_reservation_enabled = throttled
-    return _results(dataset.map_batches(call, batch_size=1, batch_format="pyarrow", **room.options), room.watch)
+    options: Any = room.options | ({"max_calls": 1} if room.needs_new_process else {})
+    return dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
+
+
+def _over(count: int, function: Callable[[int], Iterator[pa.Table]], room: Room) -> Iterator[pa.Table]:
+    """What `function` yields for each number below `count`, from one task a number."""
+    dataset = numbers(count)
+    dataset.context.op_resource_reservation_enabled = False  # or only one task would run in the first second
+    return results(mapped(dataset, lambda block: function(block["item"][0].as_py()), room), room)
+
+
+def load() -> None:
+    """Calling this in a worker has it import this module, and so torch and Ray Data."""
 
 
 def start_helpers(room: Room) -> None:
     """A cluster's first Dataset waits a second for Ray Data's own actor, so run one that has no work."""
-    list(_results(_numbers(1).limit(1), room.watch))
+    list(results(numbers(1).limit(1), room))
 
 
-def _results(dataset: ray.data.Dataset, tick: Callable[[], None]) -> Iterator[pa.Table]:
+@contextmanager
+def hushed() -> Iterator[None]:
     logger = logging.getLogger("ray.data")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
     try:
         with own_errors():
-            batches = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
-            while (batch := watched(lambda: next(batches, None), tick)) is not None:
-                yield batch
+            yield
     finally:
         logger.setLevel(level)
+
+
+def executed(action: Callable[[], Any], room: Room) -> Any:
+    with hushed():
+        return watched(action, room.watch)
+
+
+def results(dataset: Dataset, room: Room) -> Iterator[pa.Table]:
+    with hushed():
+        batches = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
+        while (batch := watched(lambda: next(batches, None), room.watch)) is not None:
+            yield batch
+
+
+def values(dataset: Dataset, room: Room) -> Iterator[Any]:
+    """What our own tasks have pickled into the column `value`."""
+    return (pickle.loads(value) for batch in results(dataset, room) if batch for value in batch["value"].to_pylist())
+
+
+def blocks_of(materialised: Dataset) -> list[tuple[ray.ObjectRef, int]]:
+    """Each block that has rows, and how many."""
+    with hushed():
+        bundles = list(materialised.iter_internal_ref_bundles())
+    found = (pair for bundle in bundles for pair in zip(bundle.block_refs, bundle.metadata, strict=True))
+    return [(ref, about.num_rows) for ref, about in found if about.num_rows]
 
 
 def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room) -> Iterator[Fold]:
@@ -72,7 +103,7 @@ def fold_pairs(latents: ray.ObjectRef, pairing: Pairing, device: str, room: Room
         rows, targets, counts = map(np.concatenate, zip(*folds, strict=True))
         yield pa.table({"rows": rows, "targets": _as_column(targets), "counts": counts})
 
-    for part in _over(tasks, fold_blocks, room, throttled=False):
+    for part in _over(tasks, fold_blocks, room):
         yield Fold(part["rows"].to_numpy(), _as_matrix(part["targets"]), part["counts"].to_numpy())
 
 
@@ -80,7 +111,7 @@ def map_matrices(function: Callable[..., np.ndarray], count: int, shared: list, 
     def batch(number: int) -> Iterator[pa.Table]:
         yield pa.table({"rows": _as_column(function(number, *ray.get(shared)))})
 
-    return (_as_matrix(part["rows"]) for part in _over(count, batch, room, throttled=False))
+    return (_as_matrix(part["rows"]) for part in _over(count, batch, room))
 
 
 def _as_column(matrix: np.ndarray) -> pa.Array:
@@ -89,20 +120,3 @@ def _as_column(matrix: np.ndarray) -> pa.Array:
 
 def _as_matrix(column: pa.ChunkedArray) -> np.ndarray:
     return column.combine_chunks().flatten().to_numpy().reshape(len(column), -1)
-
-
-def map_table(
-    source: TableFile, convert: Callable[[pa.Table], pa.Table], folder: Location | None, room: Room
-) -> Iterator[pa.Table]:
-    """Yield the converted batches in order. With a `folder`, workers write them there as Parquet instead."""
-    pieces = source.pieces()
-    shared = ray.put((source, pieces, convert))
-
-    def convert_piece(index: int) -> Iterator[pa.Table]:
-        file, pieces, function = ray.get(shared)
-        for part, batch in enumerate(map(function, file.batches(pieces[index]))):
-            if folder:
-                write_table([batch], folder / f"part-{index:06}-{part:06}.parquet")
-            yield pa.table({"written": pa.nulls(len(batch))}) if folder else batch
-
-    return _over(len(pieces), convert_piece, room, throttled=True)

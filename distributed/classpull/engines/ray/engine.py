@@ -1,23 +1,27 @@
 """The engine that runs the stages on a Ray cluster. A reference is one of Ray's."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from classpull.config import RayConfig
+from classpull.data.blocks import Stream
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray import tasks
 from classpull.engines.ray.resources import Bundle, Patience, Room, fits
-from classpull.errors import InputError
+from classpull.engines.ray.standby import Standby
+from classpull.errors import ClusterError, InputError
 from classpull.io.location import Location
+from classpull.io.tables import TableFile
+from classpull.networks.feed import Streamed
 from classpull.networks.training import Trained
 from classpull.pairs import Fold, Pairing
 from classpull.progress import Progress
 from classpull.recipes import Recipe
+from classpull.teachers.training_set import TrainingSet
 
 RESTARTS = 3
 MOST_THREADS = 8
@@ -35,6 +39,13 @@ class RayEngine:
         self.threads = 1
         self.place: Any = "DEFAULT"
         self.nodes_used: set[str] = set()
+        self.standby = Standby()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.standby.release()
 
     def claim(self, device: str, workers: int = 1) -> str:
         """Wait for room for `workers`, decide on GPUs, and return the device that tasks should ask torch for."""
@@ -43,15 +54,29 @@ class RayEngine:
             raise InputError(f"device={device!r} contradicts use_gpu={config.use_gpu}.")
         offered = device == "cuda" or (device == "auto" and "GPU" in ray.cluster_resources())
         self.use_gpu = offered if config.use_gpu is None else config.use_gpu
-        free = int(ray.available_resources().get("CPU", 0)) // workers
-        options = range(min(MOST_THREADS, free), 1, -1)
-        self.threads = next((n for n in options if fits([self._worker(n)] * workers)), 1)
-        self.patience.require([self._worker(self.threads)] * workers)
+        total, free = (found.get("CPU", 0) for found in (ray.cluster_resources(), ray.available_resources()))
+        self.patience.require([self._worker(1)] * workers)
+        if "CPU" in config.resources:
+            self.threads = max(1, int(config.resources["CPU"]))
+        else:  # with the cores of any nodes that have just come
+            most = int(free + ray.cluster_resources().get("CPU", 0) - total) // workers
+            self.threads = next(
+                (n for n in range(min(MOST_THREADS, most), 1, -1) if fits([self._worker(n)] * workers)), 1
+            )
         return device if self.use_gpu else "cpu"
+
+    def expect_training(self) -> None:
+        from classpull.engines.ray.train import stand_by_for_training
+
+        stand_by_for_training(self.standby, self.num_workers)
 
     @property
     def room(self) -> Room:
         return Room({"CPU": 1} | self._gpu_share, self.patience)
+
+    @property
+    def _cores(self) -> Bundle:
+        return {"CPU": self._worker(self.threads)["CPU"]}
 
     @property
     def _gpu_share(self) -> Bundle:
@@ -64,30 +89,32 @@ class RayEngine:
         return ray.put(value)
 
     def get(self, ref: ray.ObjectRef) -> Any:
-        self._next_done([ref], {"CPU": self.threads})
+        self._next_done([ref], self._cores)
         with tasks.own_errors():
             return ray.get(ref)
 
     def run(self, function: Callable[..., Any], *args: Any, gpu: bool = False) -> ray.ObjectRef:
         return self._run(function, args, gpu, pair=False)[0]
 
-    def run_pair(self, function: Callable[..., Any], *args: Any) -> tuple[ray.ObjectRef, ray.ObjectRef]:
-        first, second = self._run(function, args, gpu=True, pair=True)
+    def run_pair(
+        self, function: Callable[..., Any], *args: Any, gpu: bool = True
+    ) -> tuple[ray.ObjectRef, ray.ObjectRef]:
+        first, second = self._run(function, args, gpu, pair=True)
         return first, second
 
     def _run(self, function: Callable[..., Any], args: tuple, gpu: bool, pair: bool) -> list[ray.ObjectRef]:
-        room = Room({"CPU": self.threads} | (self._gpu_share if gpu else {}), self.patience)
+        room = Room(self._cores | (self._gpu_share if gpu else {}), self.patience)
         name = getattr(function, "__name__", "read_rows")
-        call = tasks.call.options(**room.options, num_returns=2 + pair, name=name, scheduling_strategy=self.place)
-        *values, node = call.remote(self.threads, pair, function, *args)
+        call = tasks.call_in(room, num_returns=2 + pair, name=name, scheduling_strategy=self.place)
+        *values, node = call(self.threads, pair, function, *args)
         # This raises the task's error without fetching its value. The next stage's data is on that node.
         found = self.get(self._next_done([node], room.needs))
         self.place = NodeAffinitySchedulingStrategy(found, soft=True, _spill_on_unavailable=True)
         return values
 
     def map(self, function: Callable[..., Any], calls: Sequence[tuple]) -> Iterator[tuple[int, Any]]:
-        call = tasks.call.options(**self.room.options, name=function.__name__, scheduling_strategy="SPREAD")
-        pending = {call.remote(1, False, function, *args): index for index, args in enumerate(calls)}
+        call = tasks.call_in(self.room, name=function.__name__, scheduling_strategy="SPREAD")
+        pending = {call(1, False, function, *args): index for index, args in enumerate(calls)}
         try:
             while pending:
                 done = self._next_done(list(pending), self.room.needs)
@@ -98,32 +125,36 @@ class RayEngine:
             for unwanted in pending:
                 ray.cancel(unwanted)
 
-    def train(self, data: ray.ObjectRef, recipe: Recipe, checkpoints: Checkpoints) -> Trained:
-        from ray.train import TrainingFailedError
+    def train(
+        self, data: ray.ObjectRef, streamed: Streamed | None, recipe: Recipe, checkpoints: Checkpoints
+    ) -> Trained:
+        """Ray Train could restart lost workers itself, but they would hold the cores that must rebuild their rows."""
+        from classpull.engines.ray import data as data_tasks
+        from classpull.engines.ray.train import WorkerLost, train_autoencoder
 
-        from classpull.engines.ray.data import start_helpers
-        from classpull.engines.ray.train import train_autoencoder
-
-        bundles = [self._worker(self.threads)] * self.num_workers
+        bundles, world = [self._worker(self.threads)] * self.num_workers, self.num_workers
+        shards = [data] if world == 1 else [self.run(TrainingSet.shard, data, rank, world) for rank in range(world)]
+        feeds = streamed.feeds(world) if streamed else [None] * world
 
         def tick(done: float) -> None:
             self.patience.watch(bundles)
             self.progress("autoencoder", done)
 
-        def attempt() -> Trained:
-            trained = train_autoencoder(data, recipe, checkpoints, bundles, tick)
-            if recipe.mapping:
-                tasks.warm_up(self.room, "classpull.engines.ray.data", "classpull.stages")
-                start_helpers(self.room)
-            return trained
-
-        for _ in range(RESTARTS):
-            with suppress(TrainingFailedError):
-                return attempt()
-            # A lost node may have held the training set. Had Train restarted the workers itself, they could
-            # hold every CPU while they wait for the task that would rebuild it.
-            self.run(bool, data)
-        return attempt()
+        self.standby.release(patience=10)
+        threading.Thread(target=data_tasks.start_helpers, args=[self.room], daemon=True).start()
+        for _ in range(RESTARTS + 1):
+            for _ in range(min(self.room.slots, 2 * len(ray.nodes()))):  # for the stages after this one
+                self.standby.add(data_tasks.load, scheduling_strategy="SPREAD")
+            try:
+                return train_autoencoder(list(zip(shards, feeds, strict=True)), recipe, checkpoints, bundles, tick)
+            except WorkerLost as error:
+                reason = error
+            finally:
+                self.standby.release(patience=0.3)
+            for shard in shards:  # wait until whatever a lost node held is rebuilt
+                self.run(bool, shard)
+            list(streamed.stream.map(bool) if streamed else ())
+        raise ClusterError(f"The autoencoder's workers were lost {RESTARTS + 1} times. The last time: {reason}")
 
     def slice_size(self, recipe: Recipe) -> int:
         """The same whatever the nodes, so that finished slices still count after one is lost."""
@@ -140,10 +171,19 @@ class RayEngine:
 
         return map_matrices(function, count, list(shared), self.room)
 
-    def map_table(self, source: Any, convert: Callable, folder: Location | None) -> Iterator[pa.Table]:
-        from classpull.engines.ray.data import map_table
+    def tables(self, source: Any, gpu: bool = False) -> Any:
+        """A table file or a Ray Dataset, for workers to read."""
+        from classpull.engines.ray.tables import Tables
 
-        return map_table(source, convert, folder, self.room)
+        if isinstance(source, TableFile):
+            self.check_visible(source.where)
+        return Tables.of(source, self.room if gpu else Room({"CPU": 1}, self.patience))
+
+    def stream(self, flows: Sequence[tuple[Any, Callable]]) -> Stream:
+        """Each of some `tables`, converted to blocks by its function, and kept on the cluster."""
+        from classpull.engines.ray.stream import RayStream
+
+        return RayStream(flows, self.room)
 
     def search(self, *description: Any) -> None:
         """Run a search, described by the last arguments of `tune.run_search`."""

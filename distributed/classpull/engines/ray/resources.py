@@ -20,9 +20,13 @@ PATIENT_SECONDS = 600.0
 FIXED_CLUSTER_SECONDS = 5.0
 
 
+def _nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
+
+
 def fits(bundles: list[Bundle]) -> bool:
     """Whether the living nodes could hold these bundles if they were idle."""
-    nodes = [Counter(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    nodes = [Counter(node["Resources"]) for node in _nodes()]
     for bundle in bundles:
         node = next((node for node in nodes if all(node[k] >= v for k, v in bundle.items())), None)
         if node is None:
@@ -88,6 +92,11 @@ class Room:
     @property
     def options(self) -> dict[str, Any]:
         return {f"num_{name.lower()}s": amount for name, amount in self.needs.items()}
+
+    @property
+    def needs_new_process(self) -> bool:
+        """CUDA stays with the first GPU that a process was given. That does no harm on nodes with one each."""
+        return "GPU" in self.needs and {node["Resources"].get("GPU", 0) for node in _nodes()} - {0} != {1}
 
     @property
     def slots(self) -> int:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any
 
+import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -14,9 +14,16 @@ from classpull.engines.ray.resources import Room
 from classpull.errors import ClusterError, InputError
 from classpull.io.location import Location
 
+LOST = (
+    ray.exceptions.WorkerCrashedError,
+    ray.exceptions.NodeDiedError,
+    ray.exceptions.ObjectLostError,
+    ray.exceptions.ObjectStoreFullError,
+    ray.exceptions.OutOfDiskError,
+)
 
-@ray.remote(max_retries=5, max_calls=0)  # by default each GPU task would get a new process
-def call(threads: int, pair: bool, function: Callable[..., Any], *args: Any) -> tuple:
+
+def _call(threads: int, pair: bool, function: Callable[..., Any], *args: Any) -> tuple:
     """The function's result, or each of a `pair` of them, and then the node that it ran on."""
     import torch
 
@@ -25,16 +32,20 @@ def call(threads: int, pair: bool, function: Callable[..., Any], *args: Any) -> 
     return *(result if pair else [result]), ray.get_runtime_context().get_node_id()
 
 
-@ray.remote(max_calls=0)
-def _load(modules: tuple[str, ...]) -> None:
-    for module in modules:
-        import_module(module)
+@ray.remote(max_retries=5, max_calls=0)
+def _in_any_process(*args: Any) -> tuple:
+    return _call(*args)
 
 
-def warm_up(room: Room, *modules: str) -> None:
-    """Have a worker in each slot import these in the background, so that the next stages do not wait for it."""
-    for _ in range(room.slots):
-        _load.options(**room.options, scheduling_strategy="SPREAD").remote(modules)
+@ray.remote(max_retries=5, max_calls=1)
+def _in_new_process(*args: Any) -> tuple:
+    return _call(*args)
+
+
+def call_in(room: Room, **options: Any) -> Callable[..., Any]:
+    """What starts `_call` as a task."""
+    task: Any = _in_new_process if room.needs_new_process else _in_any_process
+    return task.options(**room.options, **options).remote
 
 
 def watched(function: Callable[[], Any], tick: Callable[[], None]) -> Any:
@@ -58,16 +69,27 @@ def watched(function: Callable[[], Any], tick: Callable[[], None]) -> Any:
 
 @contextmanager
 def own_errors() -> Iterator[None]:
-    """Raise a task's own error about the input, without Ray's wrapping."""
+    """Raise what the command line can report in a line, without Ray's wrapping. Other errors are faults of ours."""
     try:
         yield
-    except ray.exceptions.RayTaskError as error:
-        cause: BaseException | None = error.cause
-        while cause is not None and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        if cause is None:
-            raise
-        raise getattr(cause, "cause", cause) from None
+    except ray.exceptions.RayError as error:
+        raise (plain_error(error) or error) from None
+
+
+def plain_error(error: BaseException | None) -> Exception | None:
+    """The error among the causes of this one that a user can act on."""
+    while error is not None:
+        if isinstance(error, ray.exceptions.RayTaskError):
+            error = error.cause
+        elif isinstance(error, InputError | ClusterError | MemoryError | FloatingPointError | OSError):
+            return error
+        elif isinstance(error, pa.ArrowInvalid):
+            return InputError(f"Cannot read the data: {error}")
+        elif isinstance(error, LOST) or type(error).__name__ == "OutOfMemoryError":
+            return ClusterError(f"The cluster could not finish the work: {str(error).strip().splitlines()[0]}")
+        else:
+            error = error.__cause__
+    return None
 
 
 @ray.remote(num_cpus=0)

@@ -13,12 +13,14 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from classpull.engines.ray.resources import Room
+from classpull.engines.ray.resources import Room, can_grow
 from classpull.engines.ray.tasks import watched
 
 Record = dict[str, Any]
 KEPT_SHARE = 4
 """One trial in this many goes on to the next rung."""
+MOST_WANTED = 16
+"""An autoscaler is asked for room for this many trials. With more at once, Optuna would learn little from each."""
 
 
 def as_trainable(trials: Any) -> Callable:
@@ -107,7 +109,7 @@ def run_search(
                 scheduler=_Scheduler("budget", "score", "max", max_t=KEPT_SHARE**2, reduction_factor=KEPT_SHARE),
                 num_samples=count or -1,
                 time_budget_s=minutes and minutes * 60,
-                max_concurrent_trials=room.slots,
+                max_concurrent_trials=max(room.slots, MOST_WANTED if can_grow() else 1),
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(

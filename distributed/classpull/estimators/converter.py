@@ -1,5 +1,6 @@
 """What a model makes of a batch of a table: the output's columns, in their order."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,8 @@ import pyarrow as pa
 
 from classpull.data.layout import Layout
 from classpull.data.numbers import Notation
+from classpull.io.dataset import Request
+from classpull.io.reading import in_memory, layout_for
 
 
 @dataclass(frozen=True)
@@ -59,3 +62,25 @@ class Converter:
                 name += "_"
             columns[name] = values
         return pa.table(columns)
+
+
+def for_arrays(estimator: Any) -> Any:
+    """A copy that takes the bare features, for a caller that matches the columns itself."""
+    bare = copy(estimator)
+    vars(bare).pop("feature_names_in_", None)
+    bare.layout_, bare.n_features_in_ = None, estimator.model_.width
+    return bare
+
+
+def transformed_dataset(estimator: Any, dataset: Any) -> Any:
+    """A lazy Ray Dataset of the mapped rows. Columns that are not numeric features come out unchanged."""
+    from classpull.engines.ray.tables import transformed
+
+    fitted, bare, request = estimator.layout_, for_arrays(estimator).set_params(device="cpu"), Request("X")
+
+    def convert(batch: pa.Table) -> pa.Table:
+        return Converter(
+            bare, False, False, layout_for(in_memory([batch], request), fitted, bare.model_.width, request)
+        )(batch)
+
+    return transformed(dataset, convert)
