@@ -38,9 +38,6 @@ class Engine(Protocol):
     def claim(self, device: str, workers: int = 1) -> str:
         """Make sure that there is room for `workers`, and return the device that work should ask torch for."""
 
-    def expect_training(self) -> None:
-        """A hint that `train` will be called soon."""
-
     def check_visible(self, where: Location) -> None:
         """Raise unless every node can see this existing file or folder."""
 

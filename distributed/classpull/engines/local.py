@@ -27,9 +27,6 @@ class LocalEngine:
     def claim(self, device: str, workers: int = 1) -> str:
         return str(pick_device(device))
 
-    def expect_training(self) -> None:
-        """There is no process to start."""
-
     def check_visible(self, where: Location) -> None:
         """There is no other node."""
 

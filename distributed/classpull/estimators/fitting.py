@@ -44,7 +44,6 @@ def fit_on(read: Reader, settings: Settings, folder: Location | None, engine: En
     """Also returns the run's summary."""
     run, device = pipeline.Run(engine), engine.claim(settings.device, engine.num_workers)
     with run.stage("reading"):
-        engine.expect_training()
         source, found = read(engine)
     model = pipeline.fit(run, source, replace(make_recipe(settings, found.shape), device=device), folder)
     return model, found, run.summary

@@ -20,8 +20,8 @@ ANSWER_SECONDS = 3
 
 
 def on_cluster(work: Callable[[Any], Any], address: str, config: RayConfig, progress: Progress) -> Any:
-    with _joined(address), RayEngine(config, progress) as engine:
-        return work(engine)
+    with _joined(address):
+        return work(RayEngine(config, progress))
 
 
 @contextmanager

@@ -47,15 +47,6 @@ def _over(count: int, function: Callable[[int], Iterator[pa.Table]], room: Room)
     return results(mapped(dataset, lambda block: function(block["item"][0].as_py()), room), room)
 
 
-def load() -> None:
-    """Calling this in a worker has it import this module, and so torch and Ray Data."""
-
-
-def start_helpers(room: Room) -> None:
-    """A cluster's first Dataset waits a second for Ray Data's own actor, so run one that has no work."""
-    list(results(numbers(1).limit(1), room))
-
-
 @contextmanager
 def hushed() -> Iterator[None]:
     logger = logging.getLogger("ray.data")

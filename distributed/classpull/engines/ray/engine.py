@@ -1,8 +1,7 @@
 """The engine that runs the stages on a Ray cluster. A reference is one of Ray's."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -12,7 +11,6 @@ from classpull.data.blocks import Stream
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray import tasks
 from classpull.engines.ray.resources import Bundle, Patience, Room, fits
-from classpull.engines.ray.standby import Standby
 from classpull.errors import ClusterError, InputError
 from classpull.io.location import Location
 from classpull.io.tables import TableFile
@@ -39,13 +37,6 @@ class RayEngine:
         self.threads = 1
         self.place: Any = "DEFAULT"
         self.nodes_used: set[str] = set()
-        self.standby = Standby()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.standby.release()
 
     def claim(self, device: str, workers: int = 1) -> str:
         """Wait for room for `workers`, decide on GPUs, and return the device that tasks should ask torch for."""
@@ -64,11 +55,6 @@ class RayEngine:
                 (n for n in range(min(MOST_THREADS, most), 1, -1) if fits([self._worker(n)] * workers)), 1
             )
         return device if self.use_gpu else "cpu"
-
-    def expect_training(self) -> None:
-        from classpull.engines.ray.train import stand_by_for_training
-
-        stand_by_for_training(self.standby, self.num_workers)
 
     @property
     def room(self) -> Room:
@@ -129,7 +115,6 @@ class RayEngine:
         self, data: ray.ObjectRef, streamed: Streamed | None, recipe: Recipe, checkpoints: Checkpoints
     ) -> Trained:
         """Ray Train could restart lost workers itself, but they would hold the cores that must rebuild their rows."""
-        from classpull.engines.ray import data as data_tasks
         from classpull.engines.ray.train import WorkerLost, train_autoencoder
 
         bundles, world = [self._worker(self.threads)] * self.num_workers, self.num_workers
@@ -140,17 +125,11 @@ class RayEngine:
             self.patience.watch(bundles)
             self.progress("autoencoder", done)
 
-        self.standby.release(patience=10)
-        threading.Thread(target=data_tasks.start_helpers, args=[self.room], daemon=True).start()
         for _ in range(RESTARTS + 1):
-            for _ in range(min(self.room.slots, 2 * len(ray.nodes()))):  # for the stages after this one
-                self.standby.add(data_tasks.load, scheduling_strategy="SPREAD")
             try:
                 return train_autoencoder(list(zip(shards, feeds, strict=True)), recipe, checkpoints, bundles, tick)
             except WorkerLost as error:
                 reason = error
-            finally:
-                self.standby.release(patience=0.3)
             for shard in shards:  # wait until whatever a lost node held is rebuilt
                 self.run(bool, shard)
             list(streamed.stream.map(bool) if streamed else ())

@@ -8,39 +8,45 @@ import os
 import pickle
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NoReturn
 
 import psutil
 import ray
 from ray import cloudpickle
+from ray._private.node import Node
+from ray._private.parameter import RayParams
 
 from classpull.config import RayConfig
+from classpull.engines.ray import forks
 from classpull.errors import ClusterError
 from classpull.progress import Progress
+
+WORKERS_NEED = [f"classpull.engines.ray.{name}" for name in ("engine", "train", "data")]
 
 
 def on_private_ray(work: Callable[[Any], Any], config: RayConfig, progress: Progress) -> Any:
     job = pickle.dumps(cloudpickle.dumps((work, config)))  # twice, so that the child can read it and open it later
+    modules = [*WORKERS_NEED, getattr(work, "func", work).__module__, *["ray.train.torch"] * (config.num_workers > 1)]
     # Ray's sockets live here, and a socket's path is limited to about 100 bytes.
     with tempfile.TemporaryDirectory(prefix="cp", dir="/tmp", ignore_cleanup_errors=True) as folder:
         log = Path(folder, "driver.log")
         with log.open("wb") as errors:
             child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, folder],
+                [sys.executable, "-P", "-m", __name__, folder, *(name for name in modules if name != "__main__")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
-                env=loopback_environment(Path(folder)),
+                env=loopback_environment(Path(folder)) | {forks.ADDRESS: f"{folder}/forks"},
                 start_new_session=True,  # Ctrl-C reaches the caller alone, which then stops the child
             )
         assert child.stdin is not None and child.stdout is not None
@@ -88,7 +94,7 @@ def loopback_environment(home: Path) -> dict[str, str]:
     }
 
 
-def _serve(folder: str) -> None:
+def _serve(folder: str, *modules: str) -> None:
     """The child: do the work that arrives on stdin, answer on stdout, and stop when stdin closes."""
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -101,23 +107,59 @@ def _serve(folder: str) -> None:
 
     try:
         try:
+            address = _start_ray(folder, modules, answers)
             job = pickle.load(sys.stdin.buffer)
         finally:
             threading.Thread(target=_stop_with_caller, args=[folder]).start()
-        background = ThreadPoolExecutor(1)  # imports take as long as Ray's start, and can go on beside it
-        opened = background.submit(pickle.loads, job)
-        ray.init("local", include_dashboard=False, log_to_driver=False, _temp_dir=folder)
-        work, config = opened.result()
+        work, config = pickle.loads(job)
         del job
+        ray.init(address(), log_to_driver=False, _temp_dir=folder)
 
         from classpull.engines.ray.engine import RayEngine
 
-        background.submit(import_module, "ray.train")
         answer("result", work(RayEngine(config, lambda *step: answer("progress", step), private=True)))
     except Exception as error:
         error.add_note(f"On the private Ray:\n{traceback.format_exc()}")
         answer("error", error)
     threading.Event().wait()
+
+
+def _start_ray(folder: str, modules: Sequence[str], answers: BinaryIO) -> Callable[[], str]:
+    """One fork starts Ray while this process imports, and another then makes its workers. Returns what waits for it."""
+    listener, (ours, its) = forks.listen(os.environ[forks.ADDRESS]), socket.socketpair()
+    if not os.fork():
+        answers.close()
+        _hold_head(folder, its)
+    its.close()
+    os.environ["OMP_NUM_THREADS"] = "1"  # for libraries that load now. Ray and the tasks set a worker's own.
+    for name in modules:
+        import_module(name)
+    if not os.fork():
+        answers.close()
+        forks.serve(listener)
+
+    def address() -> str:
+        if not (found := ours.recv(100).decode()):
+            raise ClusterError(f"The private Ray did not start:\n{Path(folder, 'driver.log').read_text()[-2000:]}")
+        return found
+
+    return address
+
+
+class _Head(Node):
+    def start_api_server(self, **_: Any) -> None:
+        """With the dashboard off, all that this process does is to report usage."""
+
+
+def _hold_head(folder: str, parent: socket.socket) -> NoReturn:
+    try:
+        unwanted: Any = {"include_dashboard": False, "include_log_monitor": False, "no_monitor": True}
+        head = _Head(RayParams(temp_dir=folder, setup_worker_path=forks.__file__, **unwanted), head=True)
+        parent.sendall(head.address.encode())
+        parent.recv(1)  # until the parent ends
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
 
 
 def _stop_with_caller(folder: str) -> None:
@@ -138,4 +180,4 @@ def _kill(process: psutil.Process) -> bool:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve(*sys.argv[1:])

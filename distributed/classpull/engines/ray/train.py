@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import psutil
@@ -16,16 +15,14 @@ import ray
 import torch
 from ray import train
 from ray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
-from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from torch import distributed
 
 from classpull.engines.base import train_worker
 from classpull.engines.checkpoints import Checkpoints
 from classpull.engines.ray.resources import Bundle
-from classpull.engines.ray.standby import Standby
 from classpull.engines.ray.tasks import plain_error, watched
+from classpull.engines.ray.trainers import lean
 from classpull.errors import ClusterError
 from classpull.networks.descent import Descent
 from classpull.networks.feed import Feed
@@ -41,24 +38,6 @@ Shard = tuple[ray.ObjectRef, Feed | None]
 
 class WorkerLost(Exception):
     """Training stopped for a reason that need not recur."""
-
-
-def stand_by_for_training(standby: Standby, world: int) -> None:
-    """Train starts a controller, two helpers and the workers one after another, each in a process of its own."""
-    environment = {"env_vars": {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"} | get_env_vars_to_propagate()}
-    helper = partial(import_module, "ray.train" if world == 1 else "ray.train.torch")
-    loads = [(ray.get_runtime_context().get_node_id(), helper)] * 3
-    nodes = [node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    if len(nodes) in (1, world):  # otherwise there is no telling where the workers will be
-        loads += [(nodes[rank % len(nodes)], partial(_load_worker, world)) for rank in range(world)]
-    for node, load in loads:
-        standby.add(load, runtime_env=environment, scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=True))
-
-
-def _load_worker(world: int) -> None:
-    if world > 1:
-        import_module("ray.train.torch")
-        torch.compiler.disable(print)  # DDP imports the compiler
 
 
 def train_autoencoder(
@@ -85,12 +64,12 @@ def train_autoencoder(
 def _trainer(world: int, gpu: bool, scratch: str) -> Callable[..., Any]:
     """One worker needs no process group, whose setting up would cost seconds and open a port."""
     if world == 1:
-        return DataParallelTrainer
+        return lean(DataParallelTrainer)
     from ray.train.torch import TorchTrainer
 
     from classpull.engines.ray.rendezvous import torch_config
 
-    return partial(TorchTrainer, torch_config=torch_config(gpu, scratch))
+    return partial(lean(TorchTrainer), torch_config=torch_config(gpu, scratch))
 
 
 def _worker(shards: list[Shard], recipe: Recipe, checkpoints: Checkpoints, threads: int, name: str) -> bytes:
