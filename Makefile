@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-faults lint
+.PHONY: install demo test test-cluster test-faults test-gpu lint
 
 install: .venv/installed
 
@@ -18,11 +18,20 @@ demo: install
 	HF_HUB_CACHE=.venv/hub $(BIN)/python -c 'from classpull.io import hub; hub.load_backbone(hub.DEFAULT_BACKBONE)'
 	touch $@
 
+TEST := HF_HUB_CACHE=$(CURDIR)/.venv/hub OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
 test: .venv/backbone
-	HF_HUB_CACHE=$(CURDIR)/.venv/hub OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(TEST)
+
+test-cluster: .venv/backbone
+	$(TEST) -m cluster
 
 test-faults: install
-	$(BIN)/pytest -m faults
+	$(TEST) -m faults
+
+# It needs no Ray, so without a .venv it takes any Python that has the other dependencies.
+test-gpu:
+	PYTHONPATH=distributed $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m pytest --noconftest -x -s -m gpu tests/test_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -7,7 +7,6 @@ grid is searched one setting at a time, on three folds by balanced accuracy, whi
 from functools import partial
 
 import numpy as np
-from classpull.labels import encode_labels
 from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.linear_model import RidgeClassifier
@@ -15,6 +14,7 @@ from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from classpull import CentroidTransformer
+from classpull.data.labels import encode_labels
 from classpull.evaluation.first_paper import paper_splits
 from classpull.evaluation.split import classifier_scale
 from classpull.io.arrays import read_named

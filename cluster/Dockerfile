@@ -1,14 +1,16 @@
 # One image for every node, since Python and Ray must match across a cluster. From the repository's root:
 #
 #   docker build -f cluster/Dockerfile -t classpull:cpu .
-#   docker build -f cluster/Dockerfile -t classpull:cuda --build-arg TORCH=cu128 .
+#   docker build -f cluster/Dockerfile -t classpull:cuda --build-arg TORCH=cu126 .
 #
 # torch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's driver and container toolkit.
+# Blackwell GPUs need TORCH=cu130, and a driver of version 580 or later.
 FROM python:3.11-slim
 
 ARG TORCH=cpu
 ENV RAY_AUTH_MODE=token \
     RAY_USAGE_STATS_ENABLED=0 \
+    NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PIP_NO_CACHE_DIR=1
 
@@ -25,3 +27,5 @@ COPY jobs jobs
 
 RUN useradd --create-home --uid 1000 ray
 USER ray
+# The cluster launcher reads HOME from the image, and mounts the token there.
+ENV HOME=/home/ray

@@ -1,4 +1,5 @@
 # A small head, CPU and GPU workers that scale from zero, and a volume that all of them mount at /shared.
+# It needs KubeRay 1.5.1 or later, for authOptions.
 # Set the images to your own copies, and give the claim a storage class that offers ReadWriteMany.
 apiVersion: v1
 kind: PersistentVolumeClaim
@@ -19,7 +20,7 @@ spec:
   enableInTreeAutoscaling: true
   autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
   headGroupSpec:
-    rayStartParams: {num-cpus: "0"}
+    rayStartParams: {num-cpus: "0", num-gpus: "0"}
     template:
       spec:
         securityContext: &owner {runAsUser: 1000, fsGroup: 1000}
@@ -39,7 +40,7 @@ spec:
       replicas: 0
       minReplicas: 0
       maxReplicas: 8
-      rayStartParams: {}
+      rayStartParams: {num-gpus: "0"} # on a GPU machine, the image would otherwise offer GPUs that it was not given
       template:
         spec:
           securityContext: *owner

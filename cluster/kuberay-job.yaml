@@ -1,8 +1,9 @@
-# A fit on the cluster of kuberay-cluster.yaml, whose token it inherits. Apply it again to resume a lost run.
+# A fit on the cluster of kuberay-cluster.yaml, whose token it inherits. Start it with `kubectl create -f`.
+# A RayJob that has failed never runs again, so each `create` makes a new one, which resumes the fit from --out.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: classpull-fit
+  generateName: classpull-fit-
 spec:
   clusterSelector:
     ray.io/cluster: classpull

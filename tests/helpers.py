@@ -30,6 +30,15 @@ def blobs(sizes=(20, 20, 20), columns=5, seed=0, gap=4.0):
     return centres[y] + np.random.default_rng(seed + 1000).normal(size=(len(y), columns)), y
 
 
+def spectra(n=200):
+    """A faint peak tells the class. Scatter multiplies and tilts each spectrum far more."""
+    rng, along, y = np.random.default_rng(10), np.linspace(0, 1, 150), np.arange(n) % 2
+    peak = lambda centre, width: np.exp(-(((along - centre) / width) ** 2))  # noqa: E731
+    pure = peak(0.3, 0.1) + 0.7 * peak(0.7, 0.05) + 0.03 * y[:, None] * peak(0.5, 0.03)
+    X = pure * rng.uniform(0.5, 2, (n, 1)) + rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 1)) * along
+    return X + 0.002 * rng.normal(size=X.shape), y
+
+
 def photos(count):
     """Patches of the flower and of the temple in two photographs that ship with scikit-learn."""
     rng, pictures, y = np.random.default_rng(0), load_sample_images().images, np.arange(count) % 2
@@ -43,6 +52,7 @@ def read(path, text=None, **request):
     """A file as the commands read it, written first if its text is given."""
     if text is not None:
         path.write_bytes(text.encode())
+    request |= {"labels": [request["labels"]]} if "labels" in request else {}
     return read_dataset(Request(str(path), **{"label": "kind"} | request))
 
 
@@ -64,14 +74,14 @@ def run_python(code, **options):
 
 
 @contextmanager
-def ray_cluster(*nodes):
+def ray_cluster(*nodes, **head):
     """A head that takes no work, and real worker nodes with the given resources."""
     from ray.cluster_utils import Cluster
 
     quick_to_notice = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
     cluster = Cluster()
     try:
-        cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=quick_to_notice)
+        cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=quick_to_notice, **head)
         for node in nodes:
             cluster.add_node(**node)
         yield cluster

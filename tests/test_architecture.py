@@ -16,14 +16,25 @@ LAYERS = [
     {"io", "stages", "validation"},
     {"planning", "figures", "progress"},
     {"recipes", "model"},
-    {"networks", "novelty"},
+    {"networks", "novelty", "advice"},
     {"teachers", "pairs"},
     {"features"},
     {"data"},
     {"config", "limits", "numerics"},
     {"errors"},
 ]
-MATHEMATICS = {"numerics", "features", "teachers", "networks", "pairs", "novelty", "model", "stages", "recipes"}
+MATHEMATICS = {
+    "advice",
+    "numerics",
+    "features",
+    "teachers",
+    "networks",
+    "pairs",
+    "novelty",
+    "model",
+    "stages",
+    "recipes",
+}
 HEIGHT = {name: -place for place, layer in enumerate(LAYERS) for name in layer}
 
 

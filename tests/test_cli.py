@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from classpull import limits, load
+from classpull import InputError, limits, load
 from classpull.io.location import Location
 from helpers import COMMAND, ROOT, run_python
 
@@ -34,12 +34,18 @@ def test_yaml_numbers_and_misspelt_keys(cli):
 
 
 def test_bad_input_is_refused_before_ray_is_imported(tmp_path, wine):
-    wine.assign(name=[f"n{i}" for i in range(len(wine))]).to_parquet(tmp_path / "a.parquet")
+    wine.assign(name=[f"n{i}" for i in range(len(wine))]).to_csv(tmp_path / "a.csv", index=False)
     code = "import sys; sys.modules['ray'] = None; from classpull.cli import main; main()"
-    arguments = ["fit", "a.parquet", "--label", "name", "--out", "m", "--ray", "local"]
+    arguments = ["fit", "a.csv", "--label", "name", "--out", "m", "--ray", "local"]
     done = subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stderr.startswith("Error: The labels look like unique IDs") and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("keys", ["key:hidden@", "key:hid/den@"])
+def test_no_error_shows_the_keys_in_a_uri(keys):
+    message = f"There is no file named 's3://{keys}bucket/a.csv?token=hidden'. Try again?"
+    assert str(InputError(message)) == "There is no file named 's3://bucket/a.csv'. Try again?"
 
 
 def test_a_finished_model_is_replaced_only_with_overwrite(cli):
@@ -148,6 +154,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory(tmp_path, make):
     assert done.returncode == 2 and cause in done.stderr
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_outside_the_checkout(tmp_path, source):
     """The dependencies come from this environment, since the tests have no network."""

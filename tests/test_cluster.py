@@ -1,8 +1,10 @@
 """A real cluster of a head and two one-core nodes."""
 
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +12,25 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import ray
+import torch
 import yaml
 from pyarrow import parquet
 
-from classpull import ClusterError, MahalanobisAutoencoder, RayConfig, evaluate, load, trainable, tune
+from classpull import ClusterError, MahalanobisAutoencoder, RayConfig, evaluate, load, pipeline, trainable, tune
+from classpull.data.rows import Rows
 from classpull.engines import execute
+from classpull.engines.ray import forks
 from classpull.io.location import Location
 from classpull.io.tables import open_table
+from classpull.networks.autoencoder import Autoencoder, Sizes
+from classpull.networks.loss import Batch, Loss, Terms
+from classpull.numerics.sampling import Random
 from classpull.tuning.search import winner
 from classpull.tuning.study import Study
-from helpers import PHOTO, blobs, held_out_score, photos, quick
+from classpull.tuning.trial import Trials
+from helpers import PHOTO, blobs, held_out_score, photos, quick, recipe_for
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
 
 
 def test_the_driver_of_a_fit_from_parquet_never_reads_whole_rows(cli, wine, monkeypatch):
@@ -29,7 +38,7 @@ def test_the_driver_of_a_fit_from_parquet_never_reads_whole_rows(cli, wine, monk
     Path("a.yaml").write_text("epochs: 50\nregressor_steps: 50\nregressors_per_task: 8\nprecision: float32\n")
     cli("fit a.parquet --label kind --out local --config a.yaml")
     monkeypatch.delattr("classpull.io.tables.TableFile.batches")
-    monkeypatch.delattr("classpull.data.survey.stacked")
+    monkeypatch.delattr("classpull.io.tables.TableFile.columns")
     assert "autoencoder on cpu" in cli("fit a.parquet --label kind --out model --config a.yaml --ray auto")
     summary = json.loads(Path("model/summary.json").read_text())
     assert summary["pairs_streamed"] == summary["n_pairs"] == 10_648
@@ -51,6 +60,42 @@ def test_two_workers_learn_what_neither_shard_can_alone():
     X_test, y_test = blobs([100, 100], seed=1)
     fitted = quick(ray=RayConfig("auto", num_workers=2), epochs=8).fit(X[order], y[order])
     assert (fitted.class_probabilities(X_test).argmax(1) == y_test).mean() > 0.95
+
+
+def test_two_workers_have_the_gradient_of_one_with_the_metric_on(tmp_path):
+    def gradients(rank, world):
+        rng = Random(0, "test")
+        network = replace(Autoencoder.initial(Sizes((8,), 4, (8,)), 6, 3, rng), metric=rng.normal(6, 3))
+        rows, labels = (table.chunk(world)[rank] for table in (rng.normal(40, 6), rng.below(3, 40)))
+        loss = Loss(network, Terms(label_weight=1, metric_weight=1), world=world)
+        if world > 1:
+            torch.distributed.init_process_group("gloo", f"file://{tmp_path}/meeting", world_size=world, rank=rank)
+        wrapped = torch.nn.parallel.DistributedDataParallel(loss) if world > 1 else loss
+        wrapped(Batch(rows, rows, slice(None), labels, torch.ones(len(rows)), None)).backward()
+        return [weight.grad for weight in loss.weights]
+
+    on_a_node = ray.remote(max_calls=1)(gradients)
+    for found in ray.get([on_a_node.remote(rank, 2) for rank in (0, 1)]):
+        torch.testing.assert_close(found, gradients(0, 1), atol=1e-5, rtol=1e-4)
+
+
+def test_an_error_that_would_recur_is_not_retried(tmp_path):
+    def fail(*_):
+        with (tmp_path / "calls").open("a") as calls:
+            calls.write("x")
+        raise MemoryError("No room.")
+
+    class Failing(Trials):
+        rungs = fail
+
+    rows, records = Rows.of(*blobs()), []
+    recipe = recipe_for(quick(), rows)
+    recipe = replace(recipe, learning=replace(recipe.learning, criterion=fail), device="cpu")
+    with pytest.raises(MemoryError, match="No room"):
+        execute(lambda engine: pipeline.fit(pipeline.Run(engine), pipeline.Source.of(engine, rows), recipe), "auto")
+    search = Failing(rows, quick().settings()), {"latent_size": [4]}, Study(None), 1, None, records.append
+    execute(lambda engine: engine.search(*search), "auto")
+    assert (tmp_path / "calls").read_text() == "xx" and records[0]["error"] == "No room."
 
 
 def test_the_m_ae_with_fewer_rows_than_workers_could_share():
@@ -86,6 +131,17 @@ def test_a_bulk_transform_equals_the_local_one(cli, wine, source, out):
     cli(f"transform model {source} --out local.parquet --novelty")
     assert "178 rows" in cli(f"transform model {source} --out {out} --novelty --ray auto")
     pd.testing.assert_frame_equal(pd.read_parquet(out), pd.read_parquet("local.parquet"), rtol=1e-4)
+
+
+def test_predictions_and_suggestions_on_a_cluster(cli, wine):
+    wine.assign(kind=wine.kind.where(wine.index % 3 == 0)).to_parquet("a.parquet")
+    wine.assign(ash=wine.ash + 1).to_parquet("new.parquet", row_group_size=50)
+    cli("fit a.parquet --label kind --out model --config quick.yaml")
+    assert "most in 'ash'" in cli("predict model new.parquet --out parts --ray auto")
+    assert {"set", "trust"} < set(pd.read_parquet("parts").columns)
+    for out in ("here.csv", "there.csv --ray auto"):
+        cli(f"suggest a.parquet --label kind --count 3 --out {out}")
+    assert Path("here.csv").read_text() == Path("there.csv").read_text()
 
 
 def test_a_bad_cell_in_a_late_block_is_bad_input(cli, wine):
@@ -200,7 +256,7 @@ def test_gpu_work_waits_for_a_gpu_node_and_shares_it_in_fractions(cluster):
     with ThreadPoolExecutor() as pool:
         fitting = pool.submit(estimator.fit, *blobs())
         assert not wait([fitting], timeout=3).done
-        cluster.add_node(num_cpus=2, num_gpus=1)
+        cluster.add_node(num_cpus=2, num_gpus=1, setup_worker_path=forks.__file__)
     assert fitting.result().summary_["regressor_nodes"] == 1
 
     def assigned(engine):
@@ -215,3 +271,24 @@ def test_gpu_work_waits_for_a_gpu_node_and_shares_it_in_fractions(cluster):
 
     assert [found.get("GPU") for found in execute(stage, RayConfig("auto", gpu_fraction=0.5))] == [None, 0.5]
     assert execute(assigned, RayConfig("auto", gpu_fraction=0.5)) == [(0, {"CPU": 1, "GPU": 0.5})]
+
+
+def test_on_a_node_with_two_gpus_each_piece_of_work_would_use_its_own(cluster):
+    """CUDA keeps the first value of the variable that a process shows it, and so does this stand-in."""
+
+    def first_and_given(*_):
+        threading.Event().wait(0.3)
+        first = os.environ.setdefault("FIRST_GPU", os.environ["CUDA_VISIBLE_DEVICES"])
+        return np.array([[int(first), int(ray.get_gpu_ids()[0])]])
+
+    def work(engine):
+        engine.claim("auto")
+        found = [result for _, result in engine.map(first_and_given, [()] * 8)]
+        found += [*engine.map_batches(first_and_given, 4), engine.get(engine.run(first_and_given, gpu=True))]
+        return engine.threads, np.concatenate(found)
+
+    for node in [node for node in cluster.worker_nodes if node.get_resource_and_label_spec().num_gpus]:
+        cluster.remove_node(node)
+    cluster.add_node(num_cpus=4, num_gpus=2, setup_worker_path=forks.__file__)
+    threads, found = execute(work, RayConfig("auto", gpu_fraction=1, resources={"CPU": 3}))
+    assert threads == 3 and set(found[:, 1]) == {0, 1} and (found[:, 0] == found[:, 1]).all()

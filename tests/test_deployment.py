@@ -32,6 +32,7 @@ print(execute(lambda engine: engine.room.slots, "127.0.0.1:{}"))
 """
 
 
+@pytest.mark.cluster
 def test_the_local_cluster_takes_a_job_and_a_driver_that_names_its_address(tmp_path):
     env = {k: v for k, v in os.environ.items() if not k.startswith("RAY_AUTH")} | {"HOME": str(tmp_path)}
     script, port, dashboard = [sys.executable, "cluster/local.py"], free_port(), free_port()
@@ -61,6 +62,8 @@ def test_the_launcher_file_meets_rays_schema():
     config = yaml.safe_load((ROOT / "cluster/launcher-aws.yaml").read_text())
     jsonschema.validate(config, json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text()))
     assert config["auth_mode"] == "token"
+    for node in config["available_node_types"].values():  # Ray's defaults give workers no S3, and an old system
+        assert {"IamInstanceProfile", "ImageId"} <= set(node["node_config"])
 
 
 def test_the_kuberay_files_agree_with_each_other_and_with_the_pinned_ray():

@@ -15,7 +15,11 @@ def examples(page):
     return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.cluster] * (page.name == "clusters.md"))
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)])
 def test_the_examples_run(page, cli, wine):
     wine.index = [f"S{i}" for i in range(len(wine))]
     wine.to_csv("rows.csv", index_label="sample")

@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.datasets import make_moons
@@ -105,7 +106,8 @@ def test_the_report_is_self_contained_opens_with_the_verdict_and_keeps_labels_as
     assert f"Verdict: {metrics['verdict']['kind']}" in printed
     assert re.search("<h1>(.*)</h1>", page)[1] == f"Verdict: {metrics['verdict']['kind']}"
     assert "&lt;b&gt;x&lt;/b&gt;" in page and "<b>" not in page
-    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 5
+    assert re.findall(r'(?:src|href)="(.{10})', page) == ["data:image"] * 15
+    assert page.index("Verdict") < page.index("What to do next") < page.index("<details>")
     assert len(metrics["classifiers"]) == 2 * len(JUDGES) + len(PEERS)
     assert np.sum(metrics["confusion"]) == 200 and metrics["unknown_class_auc"] > 0.8
 
@@ -119,6 +121,22 @@ def test_evaluate_says_what_it_read_and_how_many_labels_would_settle_it(cli, win
         assert "--group 'patient_id'" in text and "Verdict: no gain" in text
         assert int(re.search(r"too wide to tell.*Roughly ([\d,]+) labels", text)[1].replace(",", "")) >= 90
     assert "--overwrite" in cli(command, code=2)
+
+
+def test_the_report_names_suspect_rows_and_telling_columns_in_any_script(cli, wine, recwarn):
+    wine = wine[::2].assign(
+        kind=wine.kind.map({"a": "赤", "b": "أبيض", "c": "गुलाबी"}), sample=lambda rows: "S" + rows.index.astype(str)
+    )
+    wine.loc[4, "kind"] = "गुलाबी"
+    wine.to_csv("a.csv", index=False)
+    assert "Recheck the" in cli("evaluate a.csv --label kind --out check --config quick.yaml --repeats 1")
+    page, rows = Path("check/report.html").read_text(), pd.read_csv("check/predictions.csv")
+    metrics = json.loads(Path("check/metrics.json").read_text())
+    assert "<td>3</td><td>S4</td><td>गुलाबी</td><td>赤</td>" in page and "<bdi>أبيض</bdi>" in page
+    assert not [warning for warning in recwarn if "Glyph" in str(warning.message)]
+    assert rows["sample"].tolist() == wine["sample"].tolist() and 0.85 < (rows.prediction == rows.label).mean() < 1
+    assert metrics["telling_columns"]["赤"][0] == "proline"
+    assert [point["labels"] for point in metrics["learning_curve"]] == [8, 17, 35, 71]
 
 
 def test_a_pipelines_earlier_steps_never_see_the_test_rows(tmp_path):

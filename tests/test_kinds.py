@@ -15,21 +15,12 @@ from classpull.data.rows import Rows
 from classpull.features.choice import choose_features
 from classpull.numerics.devices import CPU
 from classpull.recipes import SIGNALS
-from helpers import blobs, quick
+from helpers import blobs, quick, spectra
 
 
 def accuracy(estimator, X, y, known):
     fitted = estimator.fit(X[:known], y[:known])
     return (fitted.class_probabilities(X[known:]).argmax(1) == y[known:]).mean()
-
-
-def spectra(n=200):
-    """A faint peak tells the class. Scatter multiplies and tilts each spectrum far more."""
-    rng, along, y = np.random.default_rng(10), np.linspace(0, 1, 150), np.arange(n) % 2
-    peak = lambda centre, width: np.exp(-(((along - centre) / width) ** 2))  # noqa: E731
-    pure = peak(0.3, 0.1) + 0.7 * peak(0.7, 0.05) + 0.03 * y[:, None] * peak(0.5, 0.03)
-    X = pure * rng.uniform(0.5, 2, (n, 1)) + rng.normal(size=(n, 1)) + 0.05 * rng.normal(size=(n, 1)) * along
-    return X + 0.002 * rng.normal(size=X.shape), y
 
 
 def bursts(n=200, channels=2):

@@ -34,7 +34,7 @@ def streamed(pairing):
 
 def stream_fold(pairing, latents):
     folds = (fold_block(block, torch.from_numpy(latents)) for block in reversed(blocks_of(pairing)))
-    return merge(folds, *latents.shape, latents.dtype)
+    return merge(folds, len(latents))
 
 
 @given(class_sizes, st.integers(1, 40))

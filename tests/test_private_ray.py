@@ -13,6 +13,8 @@ import pytest
 from classpull import ClusterError, RayConfig
 from helpers import ROOT, blobs, quick, run_python
 
+pytestmark = pytest.mark.cluster
+
 
 @pytest.fixture
 def proxy():
@@ -109,3 +111,8 @@ def test_it_goes_when_its_caller_is_killed():
 def test_too_many_workers_shows_asked_against_available():
     with pytest.raises(ClusterError, match=r"Asked for 999 x \(1 CPU\).*available"):
         quick(ray=RayConfig("local", num_workers=999, use_gpu=False)).fit(*blobs())
+
+
+def test_a_wrong_address_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ClusterError, match="no Ray answered"):
+        quick(ray=f"127.0.0.1:{silent.getsockname()[1]}").fit(*blobs())

@@ -20,7 +20,15 @@ TINY = quick(epochs=40, regressor_steps=30, latent_size=4, learning_rate=0.02)
 TRANSFORMERS = [TINY, MahalanobisAutoencoder(hidden_size=8, epochs=5)]
 
 
-@parametrize_with_checks([*TRANSFORMERS, CentroidClassifier(transformer=TINY)])
+UNLIKE_REPEATS = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "Repeated rows are drawn into other batches than weighted ones."
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [*TRANSFORMERS, CentroidClassifier(transformer=TINY)], expected_failed_checks=lambda _: UNLIKE_REPEATS
+)
 def test_estimator_checks(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or the array API check skips itself
     check(estimator)

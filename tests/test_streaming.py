@@ -11,7 +11,7 @@ import ray
 from classpull import InputError, MahalanobisAutoencoder, RayConfig, load
 from helpers import blobs, held_out_score, quick
 
-pytestmark = pytest.mark.usefixtures("cluster")
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
 
 
 @pytest.fixture(autouse=True)

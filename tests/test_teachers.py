@@ -58,7 +58,7 @@ def test_labels_spread_along_the_graph_and_never_to_their_own_row():
     along = torch.linspace(0, 10, 60)
     first, second = (torch.stack([x, torch.full((60,), side)], 1) for x, side in ((along, 0.0), (10 - along, 2.0)))
     graph = Graph.of(torch.cat([first[:3], second[:3], first[3:], second[3:]]))
-    held_out, rest = spread_labels(graph, torch.tensor([0, 0, 1, 1, 1, 1]), torch.arange(6) % 3)
+    held_out, rest = spread_labels(graph, torch.tensor([0, 0, 1, 1, 1, 1]), torch.arange(6) % 3, torch.ones(6))
     assert held_out[2].tolist() == [1, 0]  # its own, wrong label does not count
     assert rest.argmax(1).tolist() == [0] * 57 + [1] * 57
 

@@ -1,15 +1,20 @@
 """Learn a map that pulls each row toward the centre of its class, in your own columns."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+# An idle OpenMP thread spins for milliseconds by default, on a core that another program's threads are waiting for.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 if TYPE_CHECKING:
     from classpull.config import RayConfig
     from classpull.errors import ClusterError, InputError
     from classpull.estimators.centroid import CentroidTransformer
     from classpull.estimators.classifier import CentroidClassifier
+    from classpull.estimators.labelling import audit, suggest
     from classpull.estimators.loading import load
     from classpull.estimators.mahalanobis import MahalanobisAutoencoder
     from classpull.estimators.splitting import LabelledKFold
@@ -25,8 +30,10 @@ _HOMES = {
     "LabelledKFold": "estimators.splitting",
     "MahalanobisAutoencoder": "estimators.mahalanobis",
     "RayConfig": "config",
+    "audit": "estimators.labelling",
     "evaluate": "evaluation.protocol",
     "load": "estimators.loading",
+    "suggest": "estimators.labelling",
     "trainable": "tuning.search",
     "tune": "tuning.search",
 }
@@ -38,8 +45,10 @@ __all__ = [
     "LabelledKFold",
     "MahalanobisAutoencoder",
     "RayConfig",
+    "audit",
     "evaluate",
     "load",
+    "suggest",
     "trainable",
     "tune",
 ]

@@ -6,7 +6,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 
-class InputError(ValueError):
+class _WithoutKeys(Exception):
+    def __init__(self, message: str) -> None:
+        super().__init__(re.sub(r"""\w+://[^\s'"]+""", lambda uri: without_keys(uri[0]), message))
+
+
+class InputError(_WithoutKeys, ValueError):
     """The data, a file or a setting cannot be used. The message names the cause."""
 
 
@@ -14,7 +19,7 @@ class CellTypeError(InputError, TypeError):
     """A cell holds something other than a number or text. scikit-learn's callers expect a TypeError for that."""
 
 
-class ClusterError(RuntimeError):
+class ClusterError(_WithoutKeys, RuntimeError):
     """The cluster cannot run the work: it is unreachable, or lacks resources or shared storage."""
 
 
@@ -29,9 +34,9 @@ def needs_extra(extra: str) -> Iterator[None]:
 
 def without_keys(path: str) -> str:
     """A path or URI to print, without any keys that it holds."""
-    return re.sub(r"(?<=://)[^/]*@|\?.*", "", path).rstrip("/") if "://" in path else path.rstrip("/")
+    return re.sub(r"(?<=://)([^/:]*:[^?]*|[^/]*)@|\?.*", "", path).rstrip("/") if "://" in path else path.rstrip("/")
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, list(known), n=1)
+def did_you_mean(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
+    close = difflib.get_close_matches(word, list(known), 1, likeness)
     return f" Did you mean {close[0]!r}?" if close else ""

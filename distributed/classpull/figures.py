@@ -1,14 +1,14 @@
 """The pictures, as PNG bytes. They are drawn without pyplot, so the caller's plots are untouched."""
 
 import io
-import warnings
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from sklearn import config_context
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
@@ -28,14 +28,8 @@ def _panels(count: int, width: float = 4.6, height: float = 3.6, columns: int = 
 
 def _png(figure: Figure) -> bytes:
     saved = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # of letters that the font lacks
-        figure.savefig(saved, format="png", dpi=100)
+    figure.savefig(saved, format="png", dpi=100)
     return saved.getvalue()
-
-
-def _literal(name: str) -> str:
-    """A class's name, shortened, and safe from being read as mathematics."""
-    return (name if len(name) <= 18 else name[:17] + "…").replace("$", r"\$")
 
 
 @config_context(transform_output="default")
@@ -48,32 +42,39 @@ def embed(rows: np.ndarray) -> np.ndarray:
     return TSNE(perplexity=min(30, len(rows) / 4), max_iter=500, init=start, random_state=0).fit_transform(rows)
 
 
-def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, classes: Sequence[str]) -> bytes:
+def _palette(n_classes: int) -> list[str]:
+    colours = colormaps["tab10" if n_classes <= 10 else "tab20"]
+    return [to_hex(colours(label % colours.N)) for label in range(n_classes)]
+
+
+def legend(classes: Sequence[str]) -> list[tuple[str, str]]:
+    """Each class's colour in `scatters`, with its name, unless colours repeat."""
+    return list(zip(_palette(len(classes)), classes, strict=True)) if len(classes) <= NAMED_CLASSES else []
+
+
+def scatters(points: Mapping[str, np.ndarray], labels: np.ndarray, n_classes: int) -> bytes:
     figure, panels = _panels(len(points), height=4.2)
-    palette = colormaps["tab10" if len(classes) <= 10 else "tab20"]
     for axes, (title, xy) in zip(panels, points.items(), strict=True):
-        axes.scatter(xy[:, 0], xy[:, 1], s=12, c=palette(labels % palette.N), linewidths=0)
+        axes.scatter(xy[:, 0], xy[:, 1], s=12, c=to_rgba_array(_palette(n_classes))[labels], linewidths=0)
         axes.set(title=title, xticks=[], yticks=[])
         axes.spines[:].set(visible=True, color="#dde3ea")
-    if len(classes) <= NAMED_CLASSES:
-        present = np.unique(labels)
-        dots = [Line2D([], [], marker="o", linewidth=0, color=palette(c % palette.N)) for c in present]
-        figure.legend(dots, [_literal(classes[c]) for c in present], loc="outside right center", frameon=False)
     return _png(figure)
 
 
-def confusion(counts: np.ndarray, classes: Sequence[str]) -> bytes:
-    figure, (axes,) = _panels(1, 6, 5.2)
-    shares = counts / counts.sum(1, keepdims=True).clip(min=1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(xlabel="predicted class", ylabel="true class")
-    if len(classes) <= NAMED_CLASSES:
-        names = [_literal(name) for name in classes]
-        axes.set_xticks(range(len(names)), names, rotation=45 * (max(map(len, names)) > 3))
-        axes.set_yticks(range(len(names)), names)
-        for row, column in zip(*counts.nonzero(), strict=True):
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, size=8)
+def heat_map(values: np.ndarray, most: float, inches: float = 1.6) -> bytes:
+    figure = Figure((inches, inches))
+    axes = figure.add_axes((0.01, 0.01, 0.98, 0.98), xticks=[], yticks=[])
+    axes.imshow(values, cmap="Blues", vmin=0, vmax=most)
+    return _png(figure)
+
+
+def profile(values: np.ndarray, names: Sequence[str], most: float) -> bytes:
+    """A curve a channel of values (length, channels), against the numbers in the names if those are in order."""
+    figure, (axes,) = _panels(1, 4.4, 1.6)
+    found = np.array([float(number[0]) if (number := re.search(r"\d+\.?\d*", name)) else np.nan for name in names])
+    named = len(found) == len(values) and abs(np.sign(np.diff(found)).sum()) == len(found) - 1
+    axes.plot(found if named else np.arange(len(values)), values, linewidth=1)
+    axes.set(ylim=(0, 1.05 * most))
     return _png(figure)
 
 
@@ -107,14 +108,20 @@ def images(rows: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> bytes:
 
 
 def lines(
-    series: Mapping[str, tuple[Sequence, Sequence]], x: str, y: str, joined: bool = True, log: bool = False
+    series: Mapping[str, tuple[Sequence, Sequence]],
+    x: str,
+    y: str,
+    joined: bool = True,
+    log: bool = False,
+    height: float = 4,
 ) -> bytes:
-    figure, (axes,) = _panels(1, 7, 4)
+    figure, (axes,) = _panels(1, 7, height)
     for name, (xs, ys) in series.items():
         axes.plot(xs, ys, "o-" if joined else "o", label=name)
     ticks = sorted({value for xs, _ in series.values() for value in xs})
     axes.set(xlabel=x, ylabel=y, xscale="log" if log else "linear")
     axes.set_xticks(ticks, [str(tick) for tick in ticks])
     axes.minorticks_off()
-    axes.legend(frameon=False)
+    if any(series):
+        axes.legend(frameon=False)
     return _png(figure)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from classpull.advice.drift import Reference
 from classpull.features.backbone import Embedder
 from classpull.features.base import Features
 from classpull.networks.autoencoder import Autoencoder
@@ -35,6 +36,8 @@ class Model(Part):
     novelty: Novelty
     usual_cells: UsualCells | None = None
     calibration: Calibration | None = None
+    reference: Reference | None = None
+    importances: Tensor | None = None  # (d,)
 
     @property
     def width(self) -> int:
@@ -63,6 +66,10 @@ class Model(Part):
         if self.calibration and self.usual_cells:
             return self.calibration(logits, self.usual_cells.absent(rows))
         return logits.softmax(1)
+
+    def absent(self, rows: Tensor) -> Tensor:
+        assert self.usual_cells is not None
+        return self.usual_cells.absent(rows)
 
     def novelty_of(self, rows: Tensor) -> Tensor:
         score = self.novelty(self.features(self._inputs(rows), clip=False))

@@ -12,6 +12,7 @@ from classpull.numerics.parts import Part
 from classpull.numerics.sampling import sampled
 
 AXES = 40
+HELD_ROWS = 100
 PRIOR_ROWS = 20
 """A class's own covariance is blended with the pooled one as if that stood for this many rows."""
 REACH = 10
@@ -29,6 +30,7 @@ class Novelty(Part):
     centres: Tensor  # (classes, rank), whitened
     outside: Tensor  # ()
     unit: Tensor  # (): the median training row's distance
+    limit: float | None = None  # few held-out rows score higher
 
     @classmethod
     def fit(cls, features: Tensor, labels: Tensor, seed: int) -> "Novelty":
@@ -43,6 +45,18 @@ class Novelty(Part):
         centres = (whitening @ centres[:, :, None])[..., 0]
         raw = cls(axes, whitening, centres, outside.mean() + floor * len(axes), axes.new_ones(()))
         return replace(raw, unit=raw(sampled(features, 1000, seed)).median().clamp(min=0.1))
+
+    def limited(self, features: Tensor, labels: Tensor, splits: Tensor, seed: int) -> "Novelty":
+        """With its limit. Training rows would give too low a one, above all in wide data."""
+        found: list[Tensor] = []
+        for held in (splits == split for split in splits.unique()):
+            if sum(map(len, found)) < HELD_ROWS and not held.all():
+                found.append(
+                    Novelty.fit(features[~held], labels[~held].unique(return_inverse=True)[1], seed)(features[held])
+                )
+        scores = torch.cat(found) if found else self(features)
+        low, high, far = scores.quantile(scores.new_tensor([0.25, 0.75, 0.98])).tolist()
+        return replace(self, limit=max(far, high + 2 * (high - low), 1.2) * (1 + 5 / len(features)))
 
     def __call__(self, features: Tensor) -> Tensor:
         """(n, features) -> (n,). The median training row scores 1."""

@@ -7,6 +7,7 @@ set of pairs folds, exactly, into one target and one count a row.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -85,10 +86,13 @@ def fold_block(block: PairBlock, latents: Tensor) -> Fold:
     return Fold(block.rows, (sums / max(count, 1)).cpu().numpy(), np.full(len(block.rows), count))
 
 
-def merge(folds: Iterable[Fold], n_rows: int, latent_size: int, dtype: type = np.float32) -> Fold:
+def merge(folds: Iterable[Fold], n_rows: int) -> Fold:
     """Put the folds of all blocks in row order, each as it comes."""
-    whole = Fold(np.arange(n_rows), np.empty((n_rows, latent_size), dtype), np.empty(n_rows, int))
-    for fold in folds:
+    first = next(folds := iter(folds))
+    whole = Fold(
+        np.arange(n_rows), np.empty_like(first.targets, shape=(n_rows, first.targets.shape[1])), np.empty(n_rows, int)
+    )
+    for fold in chain([first], folds):
         whole.targets[fold.rows], whole.counts[fold.rows] = fold.targets, fold.counts
     return whole
 

@@ -151,7 +151,7 @@ def _fold(
             engine.progress("fold", run.summary["pairs_streamed"] / max(1, n_pairs))
             yield fold
 
-    return encoded, engine.put(pairs.merge(counted(), len(labels), recipe.learning.sizes.latent))
+    return encoded, engine.put(pairs.merge(counted(), len(labels)))
 
 
 def _regressors(run: Run, examples: Ref[Examples], recipe: Recipe) -> list[Slice]:
@@ -189,4 +189,4 @@ def prepare_split(rows: Rows, recipe: Recipe, split: int = 0) -> tuple[Prepared,
 
 
 def _held_out_accuracy(split: tuple[Prepared, Rows], recipe: Recipe) -> float:
-    return accuracy(learn(Run(), split[0], recipe), split[1])
+    return accuracy(learn(Run(), split[0], replace(recipe, advises=False)), split[1])

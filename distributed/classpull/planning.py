@@ -51,8 +51,11 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     if settings.partners and settings.pairing == "closed":
         raise InputError(f"partners={settings.partners} has no closed form: use pairing='auto' or 'stream'.")
     recipe = recipes.FIRST_PAPER if settings.preset else recipes.CENTROID
-    if _is_simple(settings, shape):
-        recipe = recipes.for_few_rows(recipe)
+    # Edge maps have the warps to learn too.
+    if _has_few_rows(settings, shape) and (not settings.image_shape or uses_backbone(settings)):
+        recipe, inputs = recipes.for_few_rows(recipe), min(shape.columns, shown_axes(shape.labelled))
+        if inputs <= recipes.FEW_INPUTS and shape.classes <= recipes.FEW_CLASSES and settings.hidden_sizes == "auto":
+            recipe = recipes.for_few_inputs(recipe)
     recipe = _adapted(recipe, settings, shape)
     sizes = replace(recipe.learning.sizes, latent=settings.value("latent_size", _room_for(shape.classes)))
     if (given := settings.value("hidden_sizes", None)) is not None:
@@ -64,7 +67,7 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     assert recipe.mapping is not None
     schedule = recipe.mapping.schedule
     if not settings.preset:
-        least = schedule.steps if sizes.latent <= 128 else 250  # the errors of many regressors average out
+        least = schedule.steps if sizes.latent <= 128 else 200  # the errors of many regressors average out
         rate = schedule.learning_rate / math.sqrt(max(sizes.latent, 32))
         schedule = replace(schedule, steps=min(3000, max(least, shape.labelled // 30)), learning_rate=rate)
         recipe = _for_images(recipe, settings, shape.columns)
@@ -82,17 +85,16 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     )
 
 
-def _is_simple(settings: CentroidSettings, shape: Shape) -> bool:
-    """Edge maps have the warps to learn too."""
-    edges = settings.image_shape and not uses_backbone(settings)
+def _has_few_rows(settings: CentroidSettings | MahalanobisSettings, shape: Shape) -> bool:
     taught = not settings.preset and settings.label_weight != 0
-    few = shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.FEW_CLASSES
-    narrow = min(shape.columns, shown_axes(shape.labelled)) <= recipes.FEW_INPUTS
-    return taught and few and narrow and not edges
+    return taught and shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.SOME_CLASSES
 
 
 def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
-    recipe = _adapted(recipes.SECOND_PAPER if settings.preset else recipes.M_AE, settings, shape)
+    recipe = recipes.SECOND_PAPER if settings.preset else recipes.M_AE
+    if _has_few_rows(settings, shape):
+        recipe = recipes.for_few_rows(recipe)
+    recipe = _adapted(recipe, settings, shape)
     components = min(shape.columns, _room_for(shape.classes), settings.value("hidden_size", 256))
     latent = settings.value("n_components", components)
     if latent > (width := settings.value("hidden_size", max(256, latent))):

@@ -12,6 +12,7 @@ from classpull.networks.descent import Schedule
 from classpull.networks.loss import Terms
 from classpull.networks.mapper import Mapping
 from classpull.networks.training import Learning, training_error, validation_loss
+from classpull.teachers.base import SPAN_ROWS
 from classpull.teachers.graph import GraphTeacher
 from classpull.teachers.kernel import KernelTeacher
 from classpull.teachers.linear import LinearTeacher
@@ -40,6 +41,8 @@ class Recipe:
     """None: the decoder stays as it was trained."""
     other_sizes: tuple[Sizes, ...] = ()
     """If there are any, validation chooses the autoencoder's sizes among these."""
+    advises: bool = True
+    """Whether the model learns which rows to trust and which columns matter. A trial has no use for that."""
     device: str = "auto"
     seed: int = 0
 
@@ -65,9 +68,8 @@ DEFAULT_BACKBONE = "facebook/dinov2-small"
 PHOTO_SIDE = 32
 """Colour images with at least this many pixels a side count as photographs."""
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
-SPAN_ROWS = 3000
 
-FEW_ROWS, FEW_CLASSES, FEW_INPUTS = 3000, 16, 64
+FEW_ROWS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 16, 64, 64
 MANY_ROWS = 100_000
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
@@ -134,15 +136,27 @@ def without_labels(recipe: Recipe) -> Recipe:
 
 
 def for_few_rows(recipe: Recipe) -> Recipe:
-    """What teachers make of a few rows in a few classes is simple, and a smaller network soon agrees with them."""
-    assert recipe.mapping is not None
-    learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=300, learning_rate=0.12)
+    """What teachers make of a few rows is smooth, and a network soon agrees with them."""
+    learning, mapping = recipe.learning, recipe.mapping
     return replace(
         recipe,
+        teaching=replace(recipe.teaching, made_up_rows=10_000),
+        learning=replace(learning, schedule=replace(learning.schedule, steps=400, learning_rate=8e-3)),
+        mapping=mapping and replace(mapping, schedule=replace(mapping.schedule, steps=300, learning_rate=0.12)),
+    )
+
+
+def for_few_inputs(recipe: Recipe) -> Recipe:
+    """With few classes and inputs too, a smaller network does."""
+    assert recipe.mapping is not None
+    learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=250, batch_size=128)
+    return replace(
+        recipe,
+        teaching=replace(recipe.teaching, made_up_rows=8000),
         learning=replace(
             learning,
-            sizes=replace(learning.sizes, encoder=(128, 128), decoder=(128,)),
-            schedule=replace(learning.schedule, steps=400, learning_rate=1e-2),
+            sizes=replace(learning.sizes, encoder=(96, 96), decoder=(96,)),
+            schedule=replace(learning.schedule, steps=300, batch_size=128, learning_rate=2e-2),
         ),
         mapping=replace(recipe.mapping, schedule=regressors),
     )

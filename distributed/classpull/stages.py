@@ -5,7 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from classpull import pairs
+from classpull.advice.drift import Reference
+from classpull.advice.importance import column_importance
 from classpull.data.rows import Rows
+from classpull.data.splits import assign_splits
 from classpull.data.statistics import ColumnStats
 from classpull.data.totals import Summary
 from classpull.features.choice import Choice, choose_features
@@ -16,8 +19,10 @@ from classpull.networks.decoder import Columns, refit_output
 from classpull.networks.metric import unit_volume
 from classpull.networks.training import Trained
 from classpull.novelty import Novelty, UsualCells
+from classpull.numerics.algebra import class_means
 from classpull.numerics.devices import CPU, on, pick_device
 from classpull.recipes import Recipe
+from classpull.teachers.base import SPLITS
 from classpull.teachers.training_set import TrainingSet, make_training_set
 
 NOVELTY_ROWS = 10_000
@@ -38,15 +43,16 @@ def teach(rows: Rows, choice: Choice, recipe: Recipe) -> tuple[TrainingSet, int]
 
 
 def encode(data: TrainingSet, trained: Trained, recipe: Recipe) -> tuple[latents.Encoded, np.ndarray]:
-    """Also returns the labelled rows' latents alone, which are all that the fold needs."""
+    """Also returns the labelled rows' summands, which are all that the fold needs."""
     device = pick_device(recipe.device)
     encoded = latents.encode_rows(data.to(device), trained.network.to(device), recipe.seed)
-    return encoded, encoded.latents.cpu().numpy()
+    return encoded, encoded.summands.cpu().numpy()
 
 
 def closed_fold(encoded: latents.Encoded, sizes: np.ndarray) -> pairs.Fold:
-    found, labels, centres = (tensor.cpu().numpy() for tensor in (encoded.latents, encoded.labels, encoded.centres))
-    return pairs.closed_fold(found, labels, centres, sizes)
+    table, labels = encoded.summands, encoded.labels
+    means = encoded.centres if encoded.weights is None else class_means(table, labels, len(sizes))
+    return pairs.closed_fold(table.cpu().numpy(), labels.cpu().numpy(), means.cpu().numpy(), sizes)
 
 
 def make_examples(encoded: latents.Encoded, fold: pairs.Fold, recipe: Recipe) -> regressors.Examples:
@@ -60,10 +66,12 @@ def train_slice(examples: regressors.Examples, features: range, recipe: Recipe) 
     return regressors.train(own, features, recipe.mapping.schedule, recipe.learning.precision, recipe.seed)
 
 
-def fit_novelty(rows: Rows, choice: Choice, seed: int) -> Novelty:
-    some, device = rows.labelled.inputs.even_sample(NOVELTY_ROWS, seed), choice.stats.mean.device
+def fit_novelty(rows: Rows, choice: Choice, seed: int, limited: bool = False) -> Novelty:
+    some, device = rows.labelled.inputs.by_weight(seed).even_sample(NOVELTY_ROWS, seed), choice.stats.mean.device
     features = some.map(lambda cells: choice.features(choice.stats.tamed(cells)), device)
-    return Novelty.fit(features, on(some.labels, device), seed)
+    labels, splits = on(some.labels, device), on(assign_splits(some.labels, some.groups, SPLITS, seed), device)
+    novelty = Novelty.fit(features, labels, seed)
+    return novelty.limited(features, labels, splits, seed) if limited else novelty
 
 
 def assemble(
@@ -80,9 +88,9 @@ def assemble(
     network, basis, mapped_by = encoded.network, encoded.basis, None
     stats = ColumnStats.of(rows.labelled, device) if rows.embedder else choice.stats
     spread = stats.std if recipe.refit else choice.features.spread * (stats.high > stats.low)
+    means = stats.standardised(whole.class_means.to(device)) if whole else stats.class_means(rows.labelled)
     if recipe.refit:
-        means = whole.class_means if whole else None
-        output = refit_output(encoded, rows.labelled, stats, choice.features, recipe.refit, recipe.seed, means)
+        output = refit_output(encoded, rows.labelled, stats, means, choice.features, recipe.refit, recipe.seed)
         network = replace(network, decoder=(*network.decoder[:-1], output))
     if basis is not None:
         first = Dense(network.encoder[0].weight @ basis, network.encoder[0].bias)
@@ -91,13 +99,18 @@ def assemble(
         network = replace(network, metric=unit_volume(network.metric if basis is None else basis.T @ network.metric))
     if recipe.mapping:
         mapped_by = mapper.Mapper.of(regressors.join(slices), encoded, recipe.mapping)
-    return Model(
+    model = Model(
         columns=Columns(stats.mean, spread),
         embedder=rows.embedder,
         features=choice.features,
         autoencoder=network,
         mapper=mapped_by,
-        novelty=fit_novelty(rows, choice, recipe.seed),
+        novelty=fit_novelty(rows, choice, recipe.seed, recipe.advises),
         usual_cells=UsualCells.of(stats),
         calibration=encoded.calibration,
-    ).mapped(lambda tensor: tensor.to(CPU).contiguous())
+    )
+    if recipe.advises:
+        importance = column_importance(rows.labelled, stats, None if rows.embedder else choice.features, recipe.seed)
+        sizes = on(np.bincount(np.unique([rows.labelled.labels, rows.labelled.groups], axis=1)[0]), device)
+        model = replace(model, importances=importance.overall, reference=Reference(stats, means, sizes))
+    return model.mapped(lambda tensor: tensor.to(CPU).contiguous())

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 import typer
 
 from classpull import __version__
-from classpull.cli import evaluate, fit, predict, reproduce, transform, tune
+from classpull.cli import audit, evaluate, fit, predict, reproduce, suggest, transform, tune
 from classpull.cli.options import Version
 from classpull.errors import ClusterError, InputError
 
 FAILED_RUN, BAD_INPUT = 1, 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (fit.fit, transform.transform, predict.predict, evaluate.evaluate, tune.tune, reproduce.reproduce):
-    app.command(no_args_is_help=True)(command)
+for module in (fit, transform, predict, evaluate, suggest, audit, tune, reproduce):
+    app.command(no_args_is_help=True)(getattr(module, module.__name__.rpartition(".")[2]))
 
 
 @app.callback(invoke_without_command=True)

@@ -24,4 +24,5 @@ def evaluate(
 
     result = evaluate_to_folder(estimator, given, request, out, overwrite, repeats)
     print_account(result.metrics)
-    print(f"Verdict: {result.verdict.kind}.\n{result.verdict.text}\nReport: {without_keys(out)}/report.html")
+    print(f"Verdict: {result.verdict.kind}.", result.verdict.text, *result.metrics["next_steps"], sep="\n")
+    print(f"Report: {without_keys(out)}/report.html")

@@ -41,7 +41,11 @@ Value = Annotated[
     Columns,
     Option(metavar="WORD=NUMBER", help="What a word stands for, as in '<LOD=0'. 'n.d.=' is missing. Repeatable."),
 ]
-Labels = Annotated[Text, Option(metavar="FILE", help="A second table with the labels, matched by ID.")]
+Labels = Annotated[
+    Columns,
+    Option(metavar="FILE", help="A table of labels by ID, or a filled-in file from suggest or audit. Repeatable."),
+]
+OutTable = Annotated[str, Option(metavar="FILE", help="A .csv, .tsv, .xlsx or .parquet file.")]
 Unlabeled = Annotated[Text, Option(metavar="DATA", help="More rows, without labels.")]
 UnlabeledValue = Annotated[
     Text, Option(metavar="LABEL", help="A label that marks unlabelled rows, such as -1, or 'none'.")
@@ -121,8 +125,10 @@ def applying_command(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _with_options(run: Any, command: Callable[..., None], shared: Callable[..., None]) -> Callable[..., None]:
-    own = [p for p in inspect.signature(command).parameters.values() if p.kind is p.KEYWORD_ONLY]
-    parameters = [*inspect.signature(shared).parameters.values(), *own]
+    """A command's keyword-only parameters are its own options. One with a shared option's name replaces that."""
+    own = {name: p for name, p in inspect.signature(command).parameters.items() if p.kind is p.KEYWORD_ONLY}
+    common = {name: p.replace(kind=p.KEYWORD_ONLY) for name, p in inspect.signature(shared).parameters.items()}
+    parameters = list((common | own).values())
     run.__name__, run.__doc__, run.__signature__ = command.__name__, command.__doc__, inspect.Signature(parameters)
     run.__annotations__ = {p.name: p.annotation for p in parameters}
     return run

@@ -18,8 +18,9 @@ def transform(
     novelty: Annotated[bool, Option("--novelty", help="Add each row's novelty as a column.")] = False,
 ) -> None:
     """Map rows, keeping their order, their columns' names and every other column."""
+    from classpull.estimators.converter import Wanted
     from classpull.workflows.applying import apply_model
 
-    count, read = apply_model(model, request, out, ray, overwrite, novelty=novelty)
+    count, read = apply_model(model, request, out, ray, overwrite, Wanted(novelty=novelty))
     print_account(read)
     print(f"Wrote {count:,} rows to {without_keys(out)}")

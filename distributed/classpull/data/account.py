@@ -45,5 +45,6 @@ def in_words(read: Mapping[str, Any], most: int = 12) -> list[tuple[str, str]]:
         ("Carried", abridged(carried, 5 * most, str)),
         ("Dropped", abridged(read.get("columns_dropped", []), most)),
         *(("Note", note) for note in read.get("notes", [])),
+        *((key.capitalize(), read.get(key)) for key in ("suspects", "trust", "drift")),
     ]
     return [(heading, line) for heading, line in lines if line]

@@ -1,5 +1,6 @@
 """From checked arrays to a fit's `Rows`. Workers do it too, so it needs no scikit-learn."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,22 @@ FAR = 3.5
 """Unlabelled rows are on another scale if most lie this many deviations from the labelled rows' mean."""
 
 
-def gather(X: Any, labels: Labels, unlabelled: Any = None, groups: Any = None) -> Rows:
+def gather(X: Any, labels: Labels, unlabelled: Any = None, groups: Any = None, weights: Any = None) -> Rows:
     """Copies among the labelled rows are found here, once, and become groups."""
     together = np.arange(X.shape[0]) if groups is None else encode_groups(groups, X.shape[0])
     known = slice(None) if labels.known.all() else labels.known
-    # Each set of linked groups takes the number of its first, which unlabelled rows of those groups take too.
-    _, first, sets = np.unique(linked(X[known], labels.codes[known], together[known]), True, True)
     renamed = np.arange(together.max() + 1)
-    renamed[together[known]] = together[known][first][sets]
+    if labels.known.any():
+        # Each set of linked groups takes the number of its first, which unlabelled rows of those groups take too.
+        _, first, sets = np.unique(linked(X[known], labels.codes[known], together[known]), True, True)
+        renamed[together[known]] = together[known][first][sets]
     rows = Rows.of(X, labels.codes, renamed[together], unlabelled)
     if unlabelled is not None:
         _check_same_scale(rows.labelled, rows[X.shape[0] :])
-    return rows
+    if weights is None or np.ptp(weights := weights / weights[known].max()) == 0:
+        return rows
+    weights = (weights / weights[known].mean()).clip(1e-6).astype(np.float32)
+    return replace(rows, all_weights=np.pad(weights, (0, len(rows) - len(weights)), constant_values=1))
 
 
 def _check_same_scale(labelled: Rows, unlabelled: Rows) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from classpull import limits
-from classpull.data.frames import as_vector
+from classpull.data.frames import as_vector, untensored
 from classpull.data.names import NUMBER, abridged, usual_spellings
 from classpull.errors import InputError
 
@@ -25,6 +25,15 @@ class Labels(NamedTuple):
     @property
     def known(self) -> np.ndarray:
         return self.codes >= 0
+
+    def named(self, codes: np.ndarray) -> np.ndarray:
+        """The labels of class numbers, with None for -1."""
+        return np.append(self.classes.astype(object), [None])[codes] if (codes < 0).any() else self.classes[codes]
+
+    def only(self, kept: np.ndarray) -> "Labels":
+        """With the other rows unlabelled, and without any class that has no row left."""
+        present = np.unique(self.codes[kept & self.known])
+        return Labels(self.classes[present], np.where(kept & self.known, present.searchsorted(self.codes), -1))
 
     @property
     def counts(self) -> dict[str, int]:
@@ -45,7 +54,7 @@ def is_missing(values: np.ndarray, unlabeled_value: Any = "auto") -> np.ndarray:
 def encode_labels(y: Any, unlabeled_value: Any = "auto", more_rows: int = 0) -> Labels:
     """Number the classes, and refuse labels that cannot be classes. `more_rows` are unlabelled rows besides."""
     labels = number_labels(y, unlabeled_value)
-    _check_classes(labels.classes, int(labels.known.sum()), len(labels.codes) + more_rows, unlabeled_value)
+    check_classes(labels, unlabeled_value, more_rows)
     return labels
 
 
@@ -77,13 +86,29 @@ def encode_groups(groups: Any, n_rows: int) -> np.ndarray:
     return np.where(is_missing(values), n_rows + np.arange(n_rows), codes)
 
 
-def _check_classes(classes: np.ndarray, n_labelled: int, n_rows: int, unlabeled_value: Any) -> None:
+def checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray:
+    try:
+        weights = np.array(untensored(sample_weight), float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"sample_weight should be numbers: {error}") from None
+    if weights.shape not in ((), (n_rows,)):
+        raise InputError(f"sample_weight has the shape {weights.shape}, but X has {n_rows} rows.")
+    weights = np.broadcast_to(weights, n_rows)
+    for row in np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[:1]:
+        raise InputError(f"sample_weight should be finite and not negative, but row {row} has {weights[row]}.")
+    if not weights.any():
+        raise InputError("Every sample_weight is zero, so there is no row to fit to.")
+    return weights
+
+
+def check_classes(labels: Labels, unlabeled_value: Any, more_rows: int = 0, least: int = 2) -> None:
+    classes, n_labelled, n_rows = labels.classes, int(labels.known.sum()), len(labels.codes) + more_rows
     names = [int(name) if name in ("-1", "1") else name for name in classes.tolist()]  # as a file spells them
     numbers: list[Any] = [name for name in names if isinstance(name, Real)]
     numbers += [float(name.replace(",", ".")) for name in names if isinstance(name, str) and _is_decimal(name)]
-    if not names:
+    if least and not names:
         raise InputError("There are no labels: every row's label is missing.")
-    if len(names) == 1:
+    if len(names) < least:
         raise InputError(f"The labels hold only one class, {names[0]!r}. Pulling classes apart takes two or more.")
     if not np.isfinite(np.array(numbers, float)).all():
         raise InputError("The labels contain infinity.")

@@ -38,6 +38,11 @@ class Layout:
         return self.numeric + [f"{name}={level}" for name, levels in self.categories.items() for level in levels]
 
     @property
+    def sources(self) -> list[str]:
+        """The column that each feature comes from."""
+        return self.numeric + [name for name, levels in self.categories.items() for _ in levels]
+
+    @property
     def n_features(self) -> int:
         return len(self.numeric) + sum(map(len, self.categories.values()))
 

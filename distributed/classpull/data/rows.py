@@ -24,6 +24,7 @@ class Rows:
     numbers: np.ndarray  # of the rows in this subset
     embedder: Any = None  # for photographs: what makes their embeddings
     embeddings: np.ndarray | None = None  # by row number
+    all_weights: np.ndarray | None = None  # by row number: the user's, above 0, with a mean of 1 over labelled rows
 
     @classmethod
     def of(cls, X: Any, labels: np.ndarray, groups: np.ndarray | None = None, unlabelled: Any = None) -> "Rows":
@@ -52,17 +53,19 @@ class Rows:
         return self.all_groups[self.numbers]
 
     @property
+    def weights(self) -> np.ndarray:
+        return np.ones(len(self), np.float32) if self.all_weights is None else self.all_weights[self.numbers]
+
+    @property
     def n_classes(self) -> int:
         return int(self.labels.max()) + 1
 
     @property
     def inputs(self) -> "Rows":
         """What features are made of: the rows' embeddings if they have any, and otherwise the rows."""
-        return (
-            self
-            if self.embeddings is None
-            else Rows((self.embeddings,), self.all_labels, self.all_groups, self.numbers)
-        )
+        if self.embeddings is None:
+            return self
+        return replace(self, blocks=(self.embeddings,), embedder=None, embeddings=None)
 
     @property
     def labelled(self) -> "Rows":
@@ -78,6 +81,13 @@ class Rows:
     def even_sample(self, most: int, seed: int) -> "Rows":
         """Of labelled rows, from each class in turn."""
         return self[even_sample(self.labels, most, seed)]
+
+    def by_weight(self, seed: int) -> "Rows":
+        """For work that counts rows alike: all the heavy ones, and light ones by chance in proportion to weight."""
+        if self.all_weights is None:
+            return self
+        kept = np.random.default_rng(seed).random(len(self)) * np.quantile(self.weights, 0.75) < self.weights
+        return self[kept] if kept.sum() >= 10 else self
 
     def array(self) -> np.ndarray:
         """The cells (n, width). Consecutive rows of one dense block are not copied."""

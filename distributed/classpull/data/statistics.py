@@ -42,6 +42,20 @@ class ColumnStats(Part):
         """With the wild cells too."""
         return _measure(rows, device, lambda cells: cells)
 
+    def standardised(self, cells: Tensor) -> Tensor:
+        """In float32, with missing cells still missing."""
+        return ((cells - self.mean.to(cells.dtype)) / self.std.where(self.std > 0, 1).to(cells.dtype)).float()
+
+    def class_means(self, rows: Rows) -> Tensor:
+        """(classes, d): the weighted means of labelled rows, standardised."""
+        sums, counts = self.mean.new_zeros(2, rows.n_classes, rows.width, dtype=torch.float32)
+        for batch in rows.batches():
+            cells = self.standardised(self.tamed(batch.tensor(self.mean.device)))
+            labels, weights = on(batch.labels, cells), on(batch.weights, cells)[:, None]
+            counts.index_add_(0, labels, ~cells.isnan() * weights)
+            sums.index_add_(0, labels, cells.nan_to_num_().mul_(weights))
+        return sums / counts.clamp(min=1e-30)
+
     def tamed(self, cells: Tensor) -> Tensor:
         """Training rows (n, d) with their wild cells missing."""
         return _within(cells, self.low, self.high)

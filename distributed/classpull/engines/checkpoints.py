@@ -19,7 +19,7 @@ FOLDER = "classpull-checkpoints"
 def fingerprint(rows: Rows, *settings: object) -> str:
     """The same in every process, so without the addresses that a function's repr has."""
     digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr((__version__, settings))).encode())
-    tables = [rows.all_labels, rows.all_groups, rows.numbers]
+    tables = [rows.all_labels, rows.all_groups, rows.numbers, rows.weights]
     for block in rows.blocks:
         tables += [block] if isinstance(block, np.ndarray) else [block.data, block.indices, block.indptr]
     for table in tables:

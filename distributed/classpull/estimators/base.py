@@ -16,12 +16,13 @@ from classpull.config import ABOUT_THE_RUN, RayConfig, Settings
 from classpull.data.account import account
 from classpull.data.frames import as_vector
 from classpull.data.gathering import gather
-from classpull.data.labels import Labels, encode_labels, number_labels
+from classpull.data.labels import Labels, checked_weights, encode_labels, number_labels
 from classpull.data.rows import Rows
 from classpull.data.survey import CATEGORICAL, DROP, KEEP, USE, Survey
 from classpull.engines import execute, is_dataset
 from classpull.engines.checkpoints import forget
 from classpull.errors import InputError
+from classpull.estimators.advice import Advising
 from classpull.estimators.converter import transformed_dataset
 from classpull.estimators.fitting import Found, Reader, fit_on, given_source
 from classpull.estimators.inputs import flat, read, read_for_fit
@@ -48,13 +49,14 @@ class Prepared:
     unlabelled: Any
     groups: Any
     account: dict[str, Any]
+    weights: np.ndarray | None = None
 
     def rows(self) -> Rows:
         with plain_torch():
-            return gather(self.X, self.labels, self.unlabelled, self.groups)
+            return gather(self.X, self.labels, self.unlabelled, self.groups, self.weights)
 
 
-class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+class Transformer(Advising, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """It builds its own output frames, since their columns depend on the call and need not all be numbers."""
 
     settings_type: ClassVar[type[Settings]]
@@ -64,17 +66,22 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         """Keep a constructor's arguments as they are, which is all that scikit-learn lets it do."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
-    def fit(self, X: Any, y: Any = None, X_unlabeled: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, X_unlabeled: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Self:
         """Fit to rows X (n, d), an array or a frame, with labels y (n,) of any type.
 
         A row whose label is None, NaN or "" is unlabelled, as are all of `X_unlabeled` (u, d).
         Validation inside the fit keeps the rows of each of `groups` (n,) on one side.
+        `sample_weight` (n,) says how much each labelled row counts. A row of weight 0 is left out altogether.
         X and `X_unlabeled` may be Ray Datasets of any size. If X is one, `y` and `groups` name its columns.
         """
         if is_dataset(X) or is_dataset(X_unlabeled):
+            if sample_weight is not None:
+                raise InputError("sample_weight does not go with a Ray Dataset. Give the rows as an array or a frame.")
             self.fit_streamed(*self._for_cluster(X, y, X_unlabeled, groups)).clear_checkpoints()
             return self
-        self.fit_prepared(self.prepare(X, y, X_unlabeled, groups)).clear_checkpoints()
+        self.fit_prepared(self.prepare(X, y, X_unlabeled, groups, sample_weight)).clear_checkpoints()
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Any:
@@ -96,7 +103,9 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         if self.checkpoints and (name := self.summary_.get("checkpoint")):
             forget(Location.of(self.checkpoints), name)
 
-    def prepare(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Prepared:
+    def prepare(
+        self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None, sample_weight: Any = None
+    ) -> Prepared:
         """Check the settings and the data as `fit` does, and remember the columns."""
         settings = self.settings()
         if y is None and self.__sklearn_tags__().target_tags.required:
@@ -105,6 +114,10 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         from_files = isinstance(X, Survey)  # then the unlabelled rows are features already
         found, names = read_for_fit(flat(self, X), codes, settings.column_roles, grouped=groups is not None)
         self.remember_columns(found, names)
+        weights = None if sample_weight is None else checked_weights(sample_weight, found.X.shape[0])
+        if weights is not None and not weights.all():
+            y, groups = (_weighty(values, name, weights) for name, values in (("y", y), ("groups", groups)))
+            found, weights = replace(found, X=found.X[weights > 0]), weights[weights > 0]
         if (n_rows := found.X.shape[0]) < 2:
             raise InputError("X has 1 sample, and a fit takes at least 2 rows.")
         unlabelled, more = None, 0 if X_unlabeled is None else _count(X_unlabeled)
@@ -113,7 +126,7 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
             raise InputError(f"y has {len(labels.codes)} labels, but X has {n_rows} rows.")
         if more:
             unlabelled = X_unlabeled if from_files else read(self, X_unlabeled)
-        return Prepared(found.X, labels, unlabelled, groups, account(found, labels, more))
+        return Prepared(found.X, labels, unlabelled, groups, account(found, labels, more), weights)
 
     def _for_cluster(self, X: Any, y: Any, more: Any, groups: Any) -> tuple[Any, Any, Request, RayConfig]:
         settings = self.settings()
@@ -181,17 +194,6 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         """The rows' latents (n, latent_size), standardised on the training rows and not mapped."""
         return self._apply(Model.encode, X)
 
-    def novelty(self, X: Any) -> np.ndarray:
-        """One score a row. Rows like the training rows score about 1; higher is less like any known class."""
-        return self._apply(Model.novelty_of, X)
-
-    def class_probabilities(self, X: Any) -> np.ndarray:
-        """Calibrated probabilities (n, classes), in the order of `classes_`."""
-        probabilities = self._apply(Model.probabilities, X)
-        if not len(self.classes_):
-            raise InputError("This model was fitted without labels, so it knows no classes.")
-        return probabilities
-
     def _apply(self, method: Any, X: Any) -> np.ndarray:
         check_is_fitted(self)
         rows = read(self, X)
@@ -233,6 +235,13 @@ class Transformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None): 
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _weighty(values: Any, name: str, weights: np.ndarray) -> np.ndarray | None:
+    """Those of the rows whose weight is not 0."""
+    if values is not None and len(values := as_vector(values, name)) != len(weights):
+        raise InputError(f"{name} has {len(values)} values, but X has {len(weights)} rows.")
+    return None if values is None else values[weights > 0]
 
 
 def _count(rows: Any) -> int:

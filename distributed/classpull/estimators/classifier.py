@@ -5,23 +5,35 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import DataConversionWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from classpull.data.frames import as_vector, untensored
-from classpull.data.labels import is_missing, number_labels
+from classpull.data.labels import checked_weights, is_missing, number_labels
+from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
 
 
 def _classifier_has(method: str) -> Any:
     return available_if(lambda self: hasattr(getattr(self, "estimator_", self._estimator()), method))
+
+
+def _weights_for(estimator: Any, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """The argument that gives a classifier, or the last step of a pipeline, its rows' weights."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return {f"{name}__{key}": value for key, value in _weights_for(last, weights).items()}
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise InputError(f"sample_weight was given, but {type(estimator).__name__} takes none.")
+    return {"sample_weight": weights}
 
 
 def _favouring(probabilities: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -76,12 +88,17 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
             params["transformer"] = CentroidTransformer()
         return super().set_params(**params)
 
-    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, X_unlabeled: Any = None, groups: Any = None, sample_weight: Any = None) -> Self:
         if getattr(y, "ndim", 1) == 2 and y.shape[1] == 1:
             warnings.warn("A column-vector y was passed when a 1d array was expected.", DataConversionWarning, 2)
         transformer = CentroidTransformer() if self.transformer is None else clone(self.transformer)
-        self.transformer_ = transformer.fit(X, y, X_unlabeled=X_unlabeled, groups=groups)
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        self.transformer_ = transformer.fit(X, y, X_unlabeled=X_unlabeled, groups=groups, **weighted)
         labels = number_labels(y, transformer.unlabeled_value)
+        if weighted:
+            weights = checked_weights(sample_weight, len(labels.codes))
+            labels = labels.only(weights > 0)
+            weighted = _weights_for(self._estimator(), np.tile(weights[labels.known] / weights[labels.known].mean(), 2))
         known = X if labels.known.all() else _safe_indexing(untensored(X), np.flatnonzero(labels.known))
         plain = transformer.encode(known) if self.estimator is None else transformer.unmapped(known)
         rows = np.concatenate([plain, self._mapped(known)])
@@ -89,7 +106,8 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
         # Its own labels where scikit-learn takes them, so that settings such as class_weight apply.
         own = labels.classes.dtype.kind in "biuU" or all(isinstance(name, str) for name in labels.classes)
         targets = (labels.classes if own else np.arange(len(labels.classes)))[labels.codes[labels.known]]
-        self.estimator_ = clone(self._estimator()).fit(rows, np.tile(targets, 2))
+        with config_context(enable_metadata_routing=False):  # the weights go by name
+            self.estimator_ = clone(self._estimator()).fit(rows, np.tile(targets, 2), **weighted)
         return self
 
     @property
@@ -99,6 +117,10 @@ class CentroidClassifier(ClassifierMixin, BaseEstimator):
     @property
     def feature_names_in_(self) -> np.ndarray:
         return self.transformer_.feature_names_in_
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        return self.transformer_.feature_importances_
 
     def predict(self, X: Any) -> np.ndarray:
         chosen = self._choices(X)

@@ -1,5 +1,6 @@
 """What a model makes of a batch of a table: the output's columns, in their order."""
 
+import math
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from classpull.advice.trust import conformal_sets
 from classpull.data.layout import Layout
 from classpull.data.numbers import Notation
+from classpull.estimators.advice import calibration_scores, trust_of
 from classpull.io.dataset import Request
 from classpull.io.reading import in_memory, layout_for
+from classpull.numerics.sampling import sample
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What the output holds. Without a `prediction`, that is the transformed rows."""
+
+    prediction: bool = False
+    novelty: bool = False
+    coverage: float | None = None
+    """Of the sets of classes, which come with the column of trust."""
+    probabilities: bool = False
 
 
 @dataclass(frozen=True)
@@ -18,27 +33,33 @@ class Converter:
     """Turns a batch of the input into a batch of the output, row for row."""
 
     estimator: Any
-    predict: bool
-    novelty: bool
+    wanted: Wanted
     layout: Layout
     notation: Notation = field(default_factory=Notation)
 
     @property
     def same_columns(self) -> bool:
-        return not self.predict and getattr(self.estimator, "output", None) == "input"
+        return not self.wanted.prediction and getattr(self.estimator, "output", None) == "input"
 
     def answers(self, X: np.ndarray) -> tuple[np.ndarray | None, dict[str, np.ndarray]]:
         """The transformed rows, unless predicting, and the columns to add."""
-        added = {}
-        if self.predict:
-            probabilities = self.estimator.class_probabilities(X)
-            added = {
-                "prediction": self.estimator.classes_[probabilities.argmax(1)],
-                "probability": probabilities.max(1),
-            }
-        if self.predict or self.novelty:
-            added["novelty"] = self.estimator.novelty(X)
-        return None if self.predict else self.estimator.mapped(X), added
+        estimator, wanted, classes = self.estimator, self.wanted, self.estimator.classes_
+        added = {"novelty": estimator.novelty(X)} if wanted.novelty else {}
+        if not wanted.prediction:
+            return estimator.mapped(X), added
+        found = estimator.class_probabilities(X)
+        added = {"prediction": classes[found.argmax(1)], "probability": found.max(1)} | added
+        if wanted.coverage is not None:
+            sets = conformal_sets(found, calibration_scores(estimator, wanted.coverage), wanted.coverage)
+            added |= {"set": _in_words(sets, classes), "trust": trust_of(estimator, X, sets, added["novelty"])}
+        if wanted.probabilities:
+            added |= {f"probability_{name}": column for name, column in zip(classes, found.T.copy(), strict=True)}
+        return None, added
+
+    def sample(self, batch: pa.Table, share: float) -> np.ndarray:
+        """The features of about this share of a batch's rows."""
+        some = batch.take(sample(len(batch), math.ceil(share * len(batch)), 0))
+        return self.features(dict(zip(some.column_names, some.columns, strict=True)), None)
 
     def __call__(self, batch: pa.Table, first_row: int | None = None) -> pa.Table:
         columns = dict(zip(batch.column_names, batch.itercolumns(), strict=True))
@@ -64,6 +85,12 @@ class Converter:
         return pa.table(columns)
 
 
+def _in_words(sets: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    keys = np.packbits(sets, 1)
+    _, first, places = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], return_index=True, return_inverse=True)
+    return np.array([" | ".join(map(str, classes[sets[row]])) for row in first], object)[places]
+
+
 def for_arrays(estimator: Any) -> Any:
     """A copy that takes the bare features, for a caller that matches the columns itself."""
     bare = copy(estimator)
@@ -79,8 +106,8 @@ def transformed_dataset(estimator: Any, dataset: Any) -> Any:
     fitted, bare, request = estimator.layout_, for_arrays(estimator).set_params(device="cpu"), Request("X")
 
     def convert(batch: pa.Table) -> pa.Table:
-        return Converter(
-            bare, False, False, layout_for(in_memory([batch], request), fitted, bare.model_.width, request)
-        )(batch)
+        return Converter(bare, Wanted(), layout_for(in_memory([batch], request), fitted, bare.model_.width, request))(
+            batch
+        )
 
     return transformed(dataset, convert)

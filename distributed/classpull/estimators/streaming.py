@@ -23,7 +23,7 @@ from classpull.data.labels import Labels, encode_labels, is_missing
 from classpull.data.names import Finder
 from classpull.data.rows import Rows
 from classpull.data.survey import Survey
-from classpull.errors import ClusterError, InputError, without_keys
+from classpull.errors import ClusterError, InputError
 from classpull.estimators.fitting import Found
 from classpull.io.dataset import Dataset, Request
 from classpull.io.reading import as_dataset, in_memory, layout_for, read_unlabelled
@@ -55,13 +55,13 @@ class Draw:
         if label is None:
             n_rows = sum(tables.map(len, tables.names[:1]))
             return cls(tables, None, pa.array([0]), np.array([n_rows]), np.array([known]))
-        label, tally = Finder(tables.names, without_keys(request.data))(label, "for the labels"), None
+        label, tally = Finder(tables.names, request.data)(label, "for the labels"), None
         for part in tables.map(lambda batch: pa.table(batch[label].value_counts().flatten(), ["value", "n"]), [label]):
             both = pa.concat_tables([tally, part], promote_options="permissive") if tally else part
             tally = both.group_by("value", use_threads=False).aggregate([("n", "sum")]).rename_columns(["value", "n"])
             limits.check("different labels", len(tally), 2 * limits.CLASSES, "classpull needs classes.")
         if tally is None:
-            raise InputError(f"{without_keys(request.data)} has no rows.")
+            raise InputError(f"{request.data} has no rows.")
         unknown = is_missing(cells.labels(tally["value"]), request.unlabeled_value)
         return cls(tables, label, tally["value"].combine_chunks(), tally["n"].to_numpy(), ~unknown)
 
@@ -139,7 +139,7 @@ def _read_sample(
     table, more = (in_memory(some, request) if some else None for some in (parts[:cut], parts[cut:]))
     if first:
         if table is None:
-            raise InputError(f"{without_keys(request.data)} has no rows.")
+            raise InputError(f"{request.data} has no rows.")
         data = as_dataset(table, request)
     width, features = data.X.shape[1], []
     for file in (table, more):

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from sklearn import config_context
 from sklearn.base import clone
 
@@ -21,6 +23,7 @@ from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.estimators.inputs import read
+from classpull.evaluation import findings
 from classpull.evaluation.metrics import summed_up
 from classpull.evaluation.preprocessing import Preprocessing, take_apart
 from classpull.evaluation.split import Data, Outcome, score_split
@@ -31,7 +34,7 @@ from classpull.numerics.algebra import dense
 from classpull.numerics.devices import CPU, plain_torch
 from classpull.planning import Shape, make_recipe
 from classpull.progress import display
-from classpull.recipes import Photos
+from classpull.recipes import Recipe
 
 FOLDS = 5
 AMPLE_CLASS = 5000
@@ -42,14 +45,16 @@ AMPLE_CLASS = 5000
 class Evaluation:
     verdict: Verdict
     metrics: dict[str, Any]
+    rows: pd.DataFrame
+    """For each row of X and then of X_test: its `label`, held-out `prediction`, and `audit`'s other columns."""
     details: dict[str, Any]
-    """Rows and curves from the first split, for the report's pictures."""
+    """For the report: rows and curves from the first split, and the `places` and `ids` of `rows` in the user's data."""
 
     def save(self, folder: str | os.PathLike[str] | Location, title: str = "your data") -> None:
-        """Write `report.html` and `metrics.json`."""
-        from classpull.evaluation.report import write_evaluation
+        """Write `report.html`, `metrics.json` and `predictions.csv`."""
+        from classpull.evaluation.sections import write_evaluation
 
-        write_evaluation(Location.of(folder), title, self.metrics, self.details)
+        write_evaluation(Location.of(folder), title, self.metrics, self.rows, self.details)
 
 
 @plain_torch()
@@ -112,8 +117,8 @@ def evaluate(
         data = replace(data, channels=_channels(data, settings.signal_shape))
 
     with display(verbose) as progress, config_context(transform_output="default"):
-        outcomes = execute(
-            lambda engine: _run(engine, data, transformer, splits, recipe.photos), ray or settings.ray, progress
+        outcomes, audited = execute(
+            lambda on: _run(on, data, transformer, splits, recipe), ray or settings.ray, progress
         )
     verdict, first = judge(data, outcomes), outcomes[0]
     if first.plain_rows < labels.known[splits[0][0]].sum():
@@ -129,7 +134,17 @@ def evaluate(
         "notes": notes,
     }
     details = first.details | {"right": first.predictions[AFTER] == data.codes[first.test]}
-    return Evaluation(verdict, about | summed_up(data, outcomes, len(labels.classes)), details)
+    rows, telling = findings.by_row(labels, outcomes, audited), findings.telling_columns(data)
+    names = checker.layout_.features if checker.layout_ else [f"x{i}" for i in range(table.shape[1])]
+    metrics = about | summed_up(data, outcomes, len(labels.classes))
+    metrics |= {
+        "learning_curve": findings.learning_curve(outcomes),
+        "suspect_rows": len(findings.suspects(rows)),
+        "telling_columns": findings.named_columns(telling, about["classes"], names),
+    }
+    details |= {"telling": telling, "names": names, "channels": data.channels, "image_shape": image_shape}
+    details |= {"places": np.arange(len(rows)), "ids": pa.table({})}
+    return Evaluation(verdict, metrics | {"next_steps": findings.next_steps(metrics)}, rows, details)
 
 
 def _folds(codes: np.ndarray, groups: np.ndarray, one_may_do: bool, repeats: int | None, seed: int) -> list[Split]:
@@ -159,17 +174,19 @@ def _own_split(known: np.ndarray, together: np.ndarray, n_train: int, notes: lis
     return np.arange(n_train), test[~seen]
 
 
-def _run(engine: Engine, data: Data, transformer: Any, splits: list[Split], photos: Photos | None) -> list[Outcome]:
-    transformer = clone(transformer).set_params(device=engine.claim(transformer.device))
-    if photos and not data.preprocessing:
-        rows = embedded(
-            engine, engine.put(Rows.of(data.X, data.codes, None, data.unlabelled)), photos, transformer.device
-        )
+def _run(
+    engine: Engine, data: Data, transformer: Any, splits: list[Split], recipe: Recipe
+) -> tuple[list[Outcome], Any]:
+    """The splits' outcomes, and the audit of the labels."""
+    transformer = clone(transformer).set_params(device=(device := engine.claim(transformer.device)))
+    if (photos := recipe.photos) and not data.preprocessing:
+        rows = embedded(engine, engine.put(Rows.of(data.X, data.codes, None, data.unlabelled)), photos, device)
         data = replace(data, embedded=Embedded.of(engine.get(rows), photos))
     shared, outcomes = engine.put(data), {}
     engine.progress("splits", 0)
-    calls = [(shared, transformer, train, test, i == 0) for i, (train, test) in enumerate(splits)]
+    calls = [(shared, transformer, train, test, i) for i, (train, test) in enumerate(splits)]
     for index, outcome in engine.map(score_split, calls):
         outcomes[index] = outcome
         engine.progress("splits", len(outcomes) / len(splits))
-    return [outcomes[index] for index in range(len(splits))]
+    audited = engine.get(engine.run(findings.suspicions, shared, recipe, device, gpu=True))
+    return [outcomes[index] for index in range(len(splits))], audited

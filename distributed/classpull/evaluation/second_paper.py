@@ -140,7 +140,7 @@ def write_report(folder: Location, metrics: dict[str, Any], rivals: dict[str, An
         ),
     ]
     for name, y in list(labels.items())[:4]:
-        picture = figures.scatters(points[name], np.array(y), [str(c) for c in range(max(y) + 1)])
+        picture = figures.scatters(points[name], np.array(y), max(y) + 1)
         sections.append(Section(f"{name} in two dimensions", "The principal axes of the test rows' codes.", picture))
     lead = (
         f"Over {len(labels)} tables the default scores {means[DEFAULT]['accuracy']:.1%} with an AUC of "

@@ -11,9 +11,11 @@ from sklearn.base import clone
 from sklearn.metrics import roc_auc_score
 
 from classpull import stages
+from classpull.advice.curve import with_fewer_labels
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
 from classpull.embedding import Embedded
+from classpull.estimators.labelling import panel_for
 from classpull.evaluation.classifiers import JUDGES, PEERS, on_embeddings, pls_da, predictions
 from classpull.evaluation.clustering import STARTS, cluster
 from classpull.evaluation.preprocessing import Preprocessing
@@ -25,7 +27,7 @@ from classpull.planning import Shape, make_recipe
 MAPPED_ROWS, PLAIN_ROWS, PLAIN_CELLS = 4000, 30_000, 8_000_000
 """How much the classifiers train on. Those without the transform get more, since it has seen every row."""
 SHOWN_ROWS = 1000
-HIDDEN_CLASSES = 5
+HIDDEN_CLASSES = CURVE_SPLITS = 5
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Outcome:
     seconds: dict[str, float] = field(default_factory=dict)
     clustering: dict[str, dict[str, dict]] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)  # for the pictures
+    curve: list[tuple[int, float]] = field(default_factory=list)  # labels, and the accuracy with that many
 
 
 def classifier_scale(train: np.ndarray, pixels: bool) -> Callable[[np.ndarray], np.ndarray]:
@@ -62,7 +65,7 @@ def _as_rows(X: np.ndarray) -> Rows:
     return Rows.of(X, np.zeros(len(X), int))
 
 
-def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, detailed: bool) -> Outcome:
+def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarray, number: int) -> Outcome:
     outcome, began = Outcome(test), time.perf_counter()
     if data.embedded:
         data.embedded.install()
@@ -76,7 +79,7 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
     fitted.set_output(transform="default").fit(data.X[train], data.codes[train], data.unlabelled, groups)
     outcome.seconds["transform"] = time.perf_counter() - began
 
-    train = train[data.codes[train] >= 0]
+    train = known = train[data.codes[train] >= 0]
     train = train[_some(data.codes[train], int(np.clip(PLAIN_CELLS // data.X.shape[1], MAPPED_ROWS, PLAIN_ROWS)))]
     X, y, X_test, y_test = data.X[train], data.codes[train], data.X[test], data.codes[test]
     outcome.plain_rows, few = len(y), _some(y, MAPPED_ROWS)
@@ -104,7 +107,9 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
         start: {side: cluster(rows, y_test, start) for side, rows in sides.items()} for start in STARTS
     }
 
-    if detailed:
+    if number < CURVE_SPLITS:
+        outcome.curve = _learning_curve(fitted, data, known, test)
+    if number == 0:
         shown = even_sample(y_test, SHOWN_ROWS, 0)
         outcome.details = {
             "labels": y_test[shown],
@@ -116,6 +121,16 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
             "unknown_class_auc": _unknown_class_auc(fitted, X[few], y[few], X_test, y_test),
         }
     return outcome
+
+
+def _learning_curve(fitted: Any, data: Data, train: np.ndarray, test: np.ndarray) -> list[tuple[int, float]]:
+    """The last point is the model's own. The others are its teachers', on the features that it chose."""
+    rows = Rows.of(data.embedded.vectors[: len(data.X)] if data.embedded else data.X, data.codes, data.groups)
+    recipe = make_recipe(fitted.settings(), Shape(len(train), 0, data.X.shape[1], max(2, rows.n_classes)))
+    chosen = tuple(found for found in recipe.features if found.name == fitted.summary_["scaling"])
+    panel = panel_for(replace(recipe, features=chosen[:1] or recipe.features), fitted.device)
+    own = (fitted.classes_[fitted.class_probabilities(data.X[test]).argmax(1)] == data.codes[test]).mean()
+    return [*with_fewer_labels(rows[train], rows[test], panel), (len(train), float(own))]
 
 
 def _some(labels: np.ndarray, most: int) -> np.ndarray:

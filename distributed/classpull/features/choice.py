@@ -16,7 +16,9 @@ from classpull.numerics.algebra import squared_distances
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
 
-VALIDATED_ROWS, FITTED_ROWS, SPLITS = 1000, 3000, 5
+SCREENED_ROWS, VALIDATED_ROWS, FITTED_ROWS, SPLITS = 200, 1000, 3000, 5
+FINALISTS, CLOSE = 3, 1.25
+"""Of many rows, a few first pick this many candidates, whose loss is within this factor of the best."""
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,40 @@ def choose_features(
     If the rows are a sample, `stats` are those of all.
     """
     stats = stats.to(device) if stats else ColumnStats.of(rows, device)
-    best, some = candidates[0], rows.even_sample(VALIDATED_ROWS, seed)
-    cells, labels, features = stats.tamed(some.tensor(device)), on(some.labels, device), None
-    if len(candidates) > 1:
-        splits, least = on(assign_splits(some.labels, some.groups, SPLITS, seed), device), math.inf
-        for candidate in candidates:
-            if (handicap := candidate.handicap(stats, cells)) < math.inf:
-                fitted = candidate.fit(stats, cells)
-                # Losses near zero differ by luck, so there the handicap decides.
-                if (loss := handicap * (_loss(fitted(cells), labels, splits, candidate.steepness) + 0.5)) < least:
-                    best, features, least = candidate, fitted, loss
+    weighty = rows.by_weight(seed)
+    for most in (SCREENED_ROWS, VALIDATED_ROWS)[len(weighty) < 2 * SCREENED_ROWS :]:
+        some, features = weighty.even_sample(most, seed), None
+        cells = stats.tamed(some.tensor(device))
+        if len(candidates) > 1:
+            ranked = _ranked(candidates, stats, cells, some, seed)
+            candidates, features = (
+                [found[1] for found in ranked[:FINALISTS] if found[0] <= CLOSE * ranked[0][0]],
+                ranked[0][2],
+            )
 
+    best = candidates[0]
     if features is None or len(some) < len(rows):
-        some = rows.sample(max(FITTED_ROWS, (1 << 23) // rows.width), seed)
+        some = weighty.sample(max(FITTED_ROWS, (1 << 23) // rows.width), seed)
         features = best.fit(stats, cells := stats.tamed(some.tensor(device)))
     if not best.steepness:
         return Choice(best.name, stats, features)
     weights = relevance(features(cells), on(some.labels, device), rows.n_classes, best.steepness)
     return Choice(best.name, stats, features.weighted(weights), Relevance(weights, best.steepness))
+
+
+def _ranked(
+    candidates: Sequence[Candidate], stats: ColumnStats, cells: Tensor, rows: Rows, seed: int
+) -> list[tuple[float, Candidate, Features]]:
+    """Those that suit the rows, fitted and with their losses, the best first."""
+    labels, splits = on(rows.labels, cells), on(assign_splits(rows.labels, rows.groups, SPLITS, seed), cells)
+    found = []
+    for candidate in candidates:
+        if (handicap := candidate.handicap(stats, cells)) < math.inf:
+            fitted = candidate.fit(stats, cells)
+            # Losses near zero differ by luck, so there the handicap decides.
+            loss = handicap * (_loss(fitted(cells), labels, splits, candidate.steepness) + 0.5)
+            found.append((loss if loss < math.inf else math.inf, candidate, fitted))
+    return sorted(found, key=lambda option: option[0])
 
 
 def _loss(features: Tensor, labels: Tensor, splits: Tensor, steepness: float) -> float:

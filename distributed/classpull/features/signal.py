@@ -47,6 +47,13 @@ class SignalFeatures(Features):
         cells = units[:, self.start : self.start + self.length * self.channels]
         return cells.reshape(len(units), self.length, self.channels).transpose(1, 2)
 
+    def corrected(self, rows: Tensor) -> list[Tensor]:
+        """Each like the rows (n, d), with 0 outside the signal: its standard normal variate, and its curvature."""
+        variate, half = _standard(self.signals(self.units(rows))), max(1, self.length // 50)
+        near, far = (F.avg_pool1d(F.pad(variate, (h, h), "replicate"), 2 * h + 1, 1) for h in (half // 2, 2 * half))
+        margins = self.start, rows.shape[1] - self.start - self.length * self.channels
+        return [F.pad(view.transpose(1, 2).flatten(1), margins) for view in (variate, near - far)]
+
     def extract(self, units: Tensor) -> Tensor:
         return by_batch(self.describe, self.signals(units), 32) * self.weights
 
@@ -161,7 +168,7 @@ class Signal:
         raw = self.kind(
             mean=stats.mean, origin=origin, spread=spread, centre=0 * one, gain=one, weights=one, **geometry
         )
-        return raw.fitted(raw.signals(raw.units(rows))).normalised(rows)
+        return raw.fitted(raw.signals(raw.units(rows))).normalised(sampled(rows, 128, 0))
 
 
 def _bands(signals: Tensor) -> Tensor:

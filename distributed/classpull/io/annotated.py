@@ -29,9 +29,10 @@ def read_h5ad(where: Location, request: Request) -> Dataset:
     genes, obs = [str(name).strip() for name in cells.var_names], cells.obs.rename(columns=str)
     check_distinct(genes, where)
     find = Finder(list(obs.columns), f"The obs of {where}")
+    is_new = (request.labels or request.label_may_be_new) and find.get(request.label or "") is None
     y, groups = (
         None if name is None else as_vector(obs[find(name, f"for --{option}")])
-        for option, name in (("label", request.label), ("group", request.group))
+        for option, name in (("label", None if is_new else request.label), ("group", request.group))
     )
     X = (sparse.csr_array(cells.X) if sparse.issparse(cells.X) else cells.X).astype(
         float_type(cells.X.dtype), copy=False

@@ -25,9 +25,11 @@ class Request:
     """None: as in the model's fit."""
     decimal: str | None = None
     values: Mapping[str, float | None] = field(default_factory=dict)
-    labels: str | None = None
+    labels: Sequence[str] = ()
     unlabeled: str | None = None
     unlabeled_value: Any = "auto"
+    label_may_be_new: bool = False
+    """Whether DATA may lack the column that `label` names."""
 
 
 @dataclass
@@ -41,6 +43,9 @@ class Dataset:
     ids: dict[str, np.ndarray] = field(default_factory=dict)  # such as an image's file
     notes: list[str] = field(default_factory=list)
     annotated: Any = None  # the AnnData that it came from
+
+    def training_places(self) -> np.ndarray:
+        return np.arange(self.X.shape[0]) if self.test is None or self.test.all() else np.flatnonzero(~self.test)
 
     def matched(self, layout: Layout | None, where: object) -> "Dataset":
         """With the genes of a model's layout, in its order."""

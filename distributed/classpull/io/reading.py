@@ -12,14 +12,16 @@ from classpull.data import cells
 from classpull.data.labels import number_labels
 from classpull.data.layout import Layout
 from classpull.data.names import Finder
-from classpull.data.survey import CATEGORICAL, DROP, GROUP, KEEP, LABEL, USE, survey
+from classpull.data.survey import CATEGORICAL, DROP, GROUP, KEEP, LABEL, USE, Columns, survey
 from classpull.errors import InputError, did_you_mean, without_keys
 from classpull.io import arrays, images
 from classpull.io.annotated import read_h5ad
-from classpull.io.assays import ANNOTATION, Assay, match_sheet, open_assay
+from classpull.io.assays import ANNOTATION, Assay, open_assay
 from classpull.io.dataset import Dataset, Request
 from classpull.io.location import Location
+from classpull.io.sheets import match_sheet
 from classpull.io.tables import TableFile, is_table, open_table
+from classpull.io.worklists import filled_in, is_worklist, label_column
 
 Opened = TableFile | Assay | Dataset
 
@@ -78,19 +80,42 @@ def read_dataset(request: Request) -> Dataset:
     return as_dataset(open_data(request), request)
 
 
+def _label_files(request: Request) -> tuple[TableFile | None, list[TableFile]]:
+    """The file of --labels that goes by ID, and those that `suggest` or `audit` wrote."""
+    files = [open_table(Location.of(path)) for path in request.labels]
+    if len(by_id := [file for file in files if not is_worklist(file)]) > 1:
+        raise InputError(f"{by_id[0].where} and {by_id[1].where} both give labels by ID. Join them into one file.")
+    return next(iter(by_id), None), [file for file in files if is_worklist(file)]
+
+
+def _labelled_arrays(data: Dataset, request: Request) -> Dataset:
+    for option in (GROUP, KEEP, DROP, USE, CATEGORICAL, "transpose"):
+        if getattr(request, option) and not (option == GROUP and data.groups is not None):
+            raise InputError(f"--{option} applies to tables, and {request.data} is not one.")
+    (by_id, worklists), y, notes = _label_files(request), data.y, list(data.notes)
+    ids = Columns(
+        request.data, list(data.ids), data.X.shape[0], lambda names: (pa.chunked_array([data.ids[n]]) for n in names)
+    )
+    if by_id and not data.ids:
+        raise InputError(f"{request.data} has no IDs, so --labels takes only a file that suggest or audit wrote.")
+    if by_id:
+        sheet = match_sheet(ids, by_id, request.label, ())
+        y, notes = cells.labels(sheet.columns[sheet.label]), notes + sheet.notes
+    y, more = filled_in(y, ids, worklists, request.label) if worklists else (y, [])
+    return replace(data, y=y, notes=notes + more)
+
+
 def as_dataset(opened: Opened, request: Request) -> Dataset:
     if isinstance(opened, Dataset):
-        for option in (GROUP, KEEP, DROP, USE, CATEGORICAL, "transpose", "labels"):
-            if getattr(request, option) and not (option == GROUP and opened.groups is not None):
-                raise InputError(f"--{option} applies to tables, and {request.data} is not one.")
-        return opened
+        return _labelled_arrays(opened, request)
 
     file = rows_of(opened)
     table, find, annotations = file.columns(), file.finder, opened.annotations if isinstance(opened, Assay) else {}
-    sheet, decimal = None, file.notation.decimal
-    if request.labels:
+    sheet, decimal, (by_id, worklists) = None, file.notation.decimal, _label_files(request)
+    label = request.label or (label_column(worklists[0], None) if worklists and not by_id else request.label)
+    if by_id:
         others = [*request.keep, *request.drop, *filter(None, [request.group])]
-        sheet = match_sheet(table, open_table(Location.of(request.labels)), request.label, others)
+        sheet = match_sheet(table, by_id, label, others)
     in_sheet, in_annotations = Finder(list(sheet.columns if sheet else ())), Finder(list(annotations))
 
     roles = {sheet.key: KEEP} if sheet else {}
@@ -108,9 +133,10 @@ def as_dataset(opened: Opened, request: Request) -> Dataset:
     if sheet:
         y = cells.labels(sheet.columns[sheet.label])
         roles |= {} if (copy := find.get(sheet.label)) is None else {copy: LABEL}
-    elif request.label is not None:
-        roles[name := find(request.label, "for --label")] = LABEL
+    elif label is not None and not ((worklists or request.label_may_be_new) and find.get(label) is None):
+        roles[name := find(label, "for --label")] = LABEL
         y = cells.labels(table.column(name), decimal)
+    y, notes = filled_in(y, table, worklists, label) if worklists else (y, sheet.notes if sheet else [])
 
     classes = None if y is None else number_labels(y, request.unlabeled_value).codes
     found = survey(table, roles, classes, labels_apart=bool(sheet), grouped=groups is not None)
@@ -121,9 +147,7 @@ def as_dataset(opened: Opened, request: Request) -> Dataset:
             layout.carried[name.strip()] = ANNOTATION
         else:
             layout.dropped.append(name.strip())
-    return Dataset(
-        found.X, y, groups, layout=layout, notes=[*file.notes(), *(sheet.notes if sheet else ()), *found.notes]
-    )
+    return Dataset(found.X, y, groups, layout=layout, notes=[*file.notes(), *notes, *found.notes])
 
 
 def read_unlabelled(request: Request, like: Dataset) -> Any:

@@ -12,7 +12,8 @@ from classpull.io.formulas import escaped, names_as_column
 from classpull.io.location import Location
 from classpull.io.workbook import write_workbook
 
-FORMATS = (".csv", ".tsv", ".xlsx", ".parquet", ".npz", ".h5ad")
+TABLE_FORMATS = (".csv", ".tsv", ".xlsx", ".parquet")
+FORMATS = (*TABLE_FORMATS, ".npz", ".h5ad")
 
 
 def check_output(out: Location, *inputs: str | None) -> None:

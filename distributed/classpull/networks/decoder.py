@@ -40,35 +40,16 @@ class Refit:
 
 
 def refit_output(
-    encoded: Encoded,
-    rows: Rows,
-    stats: ColumnStats,
-    features: Features,
-    refit: Refit,
-    seed: int,
-    class_means: Tensor | None = None,
+    encoded: Encoded, rows: Rows, stats: ColumnStats, means: Tensor, features: Features, refit: Refit, seed: int
 ) -> Dense:
     """Ridge regression from the decoder's hidden units to (row - mean) / std, for the labelled `rows`.
 
-    If those are a sample, `class_means` (classes, d) are of all rows.
+    `means` (classes, d) are the classes' mean rows, in those units.
     """
     device = encoded.latents.device
 
     def units_of(latents: Tensor) -> Tensor:
         return with_ones(hidden(encoded.network.decoder, latents))
-
-    def standardised(cells: Tensor) -> Tensor:
-        return ((cells - stats.mean.to(cells.dtype)) / stats.std.where(stats.std > 0, 1).to(cells.dtype)).float()
-
-    def outputs(batch: Rows) -> Tensor:
-        return standardised(stats.tamed(batch.tensor(device)))
-
-    sums, counts = encoded.latents.new_zeros(2, rows.n_classes, rows.width)
-    for batch in rows.batches():
-        found, labels = outputs(batch), on(batch.labels, device)
-        counts.index_add_(0, labels, (~found.isnan()).float())
-        sums.index_add_(0, labels, found.nan_to_num_())
-    means = sums / counts.clamp(min=1) if class_means is None else standardised(class_means.to(device))
 
     chosen = even_sample(rows.labels, refit.rows, seed)
     some, units = rows[chosen], units_of(encoded.latents[on(chosen, device)])
@@ -77,7 +58,7 @@ def refit_output(
     summary = _summary(some.inputs.map(features, device), on(some.labels, device)) if few else units.T
     moments, done = units.new_zeros(len(summary), rows.width), 0
     for batch in some.batches():
-        found = outputs(batch)
+        found = stats.standardised(stats.tamed(batch.tensor(device)))
         moments.addmm_(
             summary[:, done : done + len(batch)], found.where(~found.isnan(), means[on(batch.labels, device)])
         )

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from classpull.networks.capture import CapturedStep
 from classpull.numerics.devices import CPU
 from classpull.numerics.parts import Tensors
 from classpull.numerics.sampling import Random, stream_seed
@@ -73,18 +74,18 @@ class Descent:
         # Once glibc has freed a block this large, it keeps each step's scratch memory for the next.
         torch.empty(30 << 20, dtype=torch.uint8, device=CPU)
 
-        def step(batch: Tensor) -> Tensor:
+        def step(batch: Tensor, rng: torch.Generator) -> Tensor:
             loss, slopes = gradients(batch, rng)
             self._update(slopes)
             return loss
 
-        take = _CudaGraph(step, rng) if capture and self.device.type == "cuda" else step
+        take = CapturedStep(step, self.device) if capture and self.device.type == "cuda" else step
         order = batches(n_rows, self.schedule.batch_size, Random(seed, "batches", self.device))
         first_seed = stream_seed(seed, "steps")
         for batch in islice(order, self.done, self.schedule.steps):
             rng.manual_seed(first_seed + self.done)
             self.rate.fill_(self.schedule.rate(self.done))
-            self.losses[self.done] = take(batch)
+            self.losses[self.done] = take(batch, rng)
             self.done += 1
             if self.done % 100 == 0:  # a dead unit's moments decay into denormals, which are slow
                 for moment in self.means + self.squares:
@@ -123,34 +124,3 @@ class Descent:
         """The mean loss of up to CURVE_POINTS equal stretches of the run."""
         parts = self.losses[: self.done].tensor_split(min(CURVE_POINTS, self.done))
         return torch.stack([part.mean() for part in parts]).tolist()
-
-
-class _CudaGraph:
-    """Runs a step eagerly a few times, records it, and from then on replays it in one launch."""
-
-    def __init__(self, step: Callable[[Tensor], Tensor], rng: torch.Generator) -> None:
-        self.step, self.calls = step, 0
-        self.stream = torch.cuda.Stream(rng.device)
-        self.graph = torch.cuda.CUDAGraph()
-        self.graph.register_generator_state(rng)
-
-    def __call__(self, batch: Tensor) -> Tensor:
-        with torch.cuda.device(batch.device):  # a graph belongs to the current device
-            return self._take(batch)
-
-    def _take(self, batch: Tensor) -> Tensor:
-        self.calls += 1
-        if self.calls <= 3:
-            main = torch.cuda.current_stream(batch.device)
-            self.stream.wait_stream(main)
-            with torch.cuda.stream(self.stream):
-                loss = self.step(batch)
-            main.wait_stream(self.stream)
-            return loss
-        if self.calls == 4:
-            self.batch = batch.clone()
-            with torch.cuda.graph(self.graph, stream=self.stream, capture_error_mode="thread_local"):
-                self.loss = self.step(self.batch)
-        self.batch.copy_(batch)
-        self.graph.replay()
-        return self.loss

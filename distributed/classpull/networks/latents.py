@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from classpull.networks.autoencoder import Autoencoder
-from classpull.networks.probe import fit_probe
-from classpull.numerics.algebra import by_batch, class_means
+from classpull.networks.head import calibrated_head
+from classpull.numerics.algebra import by_batch, class_means, with_ones
 from classpull.numerics.parts import Part
 from classpull.numerics.sampling import sampled
-from classpull.teachers.calibration import FOR_LOGITS, Calibration, best_sharpness, sharpness_for
+from classpull.teachers.calibration import Calibration
 from classpull.teachers.training_set import TrainingSet
 
 EXTRA_ROWS = 30_000
@@ -26,6 +26,20 @@ class Encoded(Part):
     extras: Tensor  # (m, latent_size): unlabelled and made-up rows
     calibration: Calibration
     basis: Tensor | None  # the training set's
+    weights: Tensor | None = None  # (n,): the user's
+
+    @property
+    def summands(self) -> Tensor:
+        """What the fold averages: the latents, or else each times its weight, and then the weight."""
+        return self.latents if self.weights is None else with_ones(self.latents) * self.weights[:, None]
+
+    def targets(self, means: Tensor) -> Tensor:
+        """From each row's mean of its partners' summands to their weighted mean latent."""
+        if self.weights is None:
+            return means
+        # A row whose partners weigh next to nothing beside it is its own target.
+        sums = means + 1e-4 * self.summands
+        return sums[:, :-1] / sums[:, -1:]
 
     def extended(self, latents: Tensor, labels: Tensor, centres: Tensor) -> "Encoded":
         """With more labelled rows, and the centres of all."""
@@ -39,19 +53,10 @@ def encode_rows(data: TrainingSet, network: Autoencoder, seed: int) -> Encoded:
         raise FloatingPointError("The autoencoder's training diverged. Lower learning_rate.")
     latents = by_batch(network.encode, data.labelled)
     extras = by_batch(network.encode, sampled(data.extras, EXTRA_ROWS, seed))
-    head, sharpness = network.head or fit_probe(latents, data.labels), 1.0
-    if (held := data.label_weights == 0).any():
-        factor = best_sharpness(head(latents[held]), data.labels[held], FOR_LOGITS)
-        head = head.mapped(lambda tensor: tensor * factor)
-    elif data.forecast:  # unlabelled rows show best what the head itself makes of new rows
-        unlabelled = sampled(data.extras[: data.n_unlabelled], 2000, seed)
-        logits = head(network.encode(unlabelled)) if len(unlabelled) >= 30 else data.forecast.logits
-        sharpness = sharpness_for(logits, data.forecast.accuracy)
-
+    head, calibration = calibrated_head(data, network, latents, seed)
     std, mean = torch.std_mean(latents, 0, correction=0)
     std = std.clamp(min=max(float(std.max()) * 1e-3, 1e-6))
-    calibration = Calibration(sharpness, data.labels.bincount().float() / len(data.labels))
     network = replace(network, head=head).standardised(mean, std)
     latents, extras = (latents - mean) / std, (extras - mean) / std
-    centres = class_means(latents.double(), data.labels, data.n_classes).float()
-    return Encoded(network, latents, data.labels, centres, extras, calibration, data.basis)
+    centres = class_means(latents.double(), data.labels, data.n_classes, data.row_weights).float()
+    return Encoded(network, latents, data.labels, centres, extras, calibration, data.basis, data.row_weights)

@@ -23,6 +23,7 @@ class Batch:
     labels: Tensor  # (n,): of the first rows, with -1 for none
     weights: Tensor  # (n,)
     guesses: Tensor | None  # (m, classes): of the others
+    row_weights: Tensor | None = None  # (n + m,): the user's
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +48,10 @@ class Loss(torch.nn.Module):
         network = self.network if low == torch.float32 else self.network.mapped(lambda t: t.to(low))
         code = network.encode(batch.inputs)
         wanted, rebuilt = batch.rows[batch.rebuilt].float(), network.decode(code[batch.rebuilt]).float()
-        loss = F.mse_loss(rebuilt, wanted)
+        if batch.row_weights is None:
+            loss = F.mse_loss(rebuilt, wanted)
+        else:
+            loss = ((rebuilt - wanted).square().mean(1) * batch.row_weights[batch.rebuilt]).mean()
         if self.network.metric is not None:
             factor = unit_volume(self.network.metric)
             before, after = (self._of_all_workers(rows @ factor) for rows in (wanted, rebuilt))

@@ -62,9 +62,9 @@ def _pulled(latents: Tensor, network: Autoencoder, centres: Tensor | None) -> Te
 
 def make_examples(encoded: Encoded, fold: Fold, mapping: Mapping, seed: int) -> Examples:
     """Labelled rows aim at their folded partners, and extra rows at the centres of their guessed classes."""
-    network, inputs, targets = encoded.network, encoded.latents, on(fold.targets, encoded.latents)
+    network, inputs, targets = encoded.network, encoded.latents, encoded.targets(on(fold.targets, encoded.latents))
     counted = fold.counts.clip(min=1) if mapping.weigh_by_pairs else rare_class_lift(encoded.labels.cpu().numpy())
-    weights = on(counted, inputs).float()
+    weights = on(counted, inputs).float() * (1 if encoded.weights is None else encoded.weights)
     if mapping.guessed_rows:
         rng, centres = Random(seed, "borders", inputs.device), encoded.centres
         pool = torch.cat([sampled(inputs, EXTRA_ROWS, seed), encoded.extras])

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from classpull.networks.descent import Descent, Schedule
 from classpull.numerics.algebra import linear
-from classpull.numerics.devices import CPU, training_dtype
+from classpull.numerics.devices import CPU, threads_for, training_dtype
 from classpull.numerics.parts import Part
 from classpull.numerics.sampling import Random
 
@@ -94,7 +94,8 @@ def train(examples: Examples, features: range, schedule: Schedule, precision: st
         return gradients(parameters, rows.to(low), wanted.T, weight)
 
     descent = Descent(parameters, schedule)
-    descent.finish(step, len(examples.inputs), seed)
+    with threads_for(schedule.batch_size, parameters, low):
+        descent.finish(step, len(examples.inputs), seed)
     return Slice(regressors.to(CPU), tuple(descent.curve()), device.type)
 
 

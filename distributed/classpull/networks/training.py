@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import cast
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from classpull.networks.autoencoder import Autoencoder, Sizes
 from classpull.networks.descent import Descent, Schedule, step_generator
@@ -13,7 +15,7 @@ from classpull.networks.feed import Feed
 from classpull.networks.loss import Batch, Loss, Terms
 from classpull.networks.metric import initial_factor
 from classpull.networks.probe import fit_probe
-from classpull.numerics.devices import CPU, at_most_threads, training_dtype
+from classpull.numerics.devices import CPU, threads_for, training_dtype
 from classpull.numerics.parts import Part, Tensors
 from classpull.numerics.sampling import Random, sampled, stream_seed
 from classpull.teachers.calibration import FOR_LOGITS, best_sharpness, brier
@@ -21,8 +23,8 @@ from classpull.teachers.training_set import TrainingSet
 
 NOISE = 0.4
 """The automatic noise, as a share of the usual gap between neighbours."""
-WORK_A_THREAD = 80_000_000
-"""Rows times bytes of weights in a step. With less, threads mostly wait for each other, and far longer if busy."""
+SMALL_STEP = 10_000_000
+"""Rows times weights. On a CPU, a smaller step would lose more by casting to bfloat16 than it gains."""
 
 Criterion = Callable[[Autoencoder, TrainingSet], float]
 """A loss by which to pick the state of the training to keep."""
@@ -93,8 +95,11 @@ class Training:
         team: Team = ALONE,
     ) -> None:
         self.learning, self.device, self.feed, self.team = learning, device, feed, team
-        self.seed, self.low = stream_seed(seed, "worker", team.rank), training_dtype(device, learning.precision)
         self.data = data = data.to(device)
+        widths = [data.labelled.shape[1], *learning.sizes.layers]
+        small = learning.schedule.batch_size * sum(a * b for a, b in pairwise(widths)) < SMALL_STEP
+        self.low = training_dtype(device, "float32" if small and device == CPU else learning.precision)
+        self.seed = stream_seed(seed, "worker", team.rank)
         self.rows, self.extras = data.labelled.to(self.low), data.extras.to(self.low)
         width, self.noise = data.labelled.shape[1], None
         # With few features, noise only blurs.
@@ -125,7 +130,7 @@ class Training:
     def steps(self) -> Iterator[int]:
         """Train, yielding the number of steps done after each."""
         schedule, criterion = self.learning.schedule, None if self.team.rank else self.learning.criterion
-        alone = self.team.world == 1 and not self.learning.terms.metric_weight and not self.feed
+        alone = self.team.world == 1 and not self.feed
         streamed = self.feed and self.feed.batches(self.n_streamed, self.descent.done, self.seed, self.device)
         if self.team.world > 1:
             # After its first pass DDP sums in another order, so a resumed run has to be past that too.
@@ -135,8 +140,7 @@ class Training:
         def gradients(places: Tensor, rng: torch.Generator) -> tuple[Tensor, list[Tensor]]:
             return self._gradients(self._batch(places, rng, next(streamed) if streamed else None))
 
-        work = schedule.batch_size * self.low.itemsize * sum(map(torch.numel, self.descent.parameters))
-        with at_most_threads(1 + work // self.team.world // WORK_A_THREAD):
+        with threads_for(schedule.batch_size // self.team.world, self.descent.parameters, self.low):
             for done in self.descent.run(gradients, len(self.rows), self.seed, capture=alone):
                 if criterion and (schedule.steps - done) % max(1, schedule.steps // 20) == 0:
                     self._keep_if_best(criterion)
@@ -166,7 +170,11 @@ class Training:
         # Half of the rebuilt rows are of the first part, if there are that many.
         count = self.learning.rebuilt_rows and -(-self.learning.rebuilt_rows // self.team.world)
         start = max(0, len(places) - count // 2) if count and len(parts) > 1 else 0
-        return Batch(rows, inputs, slice(start, count and start + count), labels, weights, guesses)
+        rebuilt = slice(start, count and start + count)
+        if data.row_weights is None:
+            return Batch(rows, inputs, rebuilt, labels, weights, guesses)
+        row_weights = F.pad(data.row_weights[places], (0, len(rows) - len(places)), value=1.0)
+        return Batch(rows, inputs, rebuilt, labels, weights, guesses, row_weights)
 
     def _gradients(self, batch: Batch) -> tuple[Tensor, list[Tensor]]:
         for parameter in self.descent.parameters:

@@ -31,8 +31,11 @@ def squared_distances(rows: Tensor, others: Tensor) -> Tensor:
     return products.add_(rows.square().sum(1, keepdim=True)).clamp_(min=0)
 
 
-def class_means(rows: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+def class_means(rows: Tensor, labels: Tensor, n_classes: int, weights: Tensor | None = None) -> Tensor:
     """(n, d), (n,) -> (n_classes, d). A class without rows gets zeros."""
+    if weights is not None:
+        means = class_means(with_ones(rows) * weights[:, None], labels, n_classes)
+        return means[:, :-1] / means[:, -1:].clamp(min=1e-30)
     sums = rows.new_zeros(n_classes, rows.shape[1]).index_add_(0, labels, rows)
     return sums / labels.bincount(minlength=n_classes).clamp(min=1)[:, None]
 

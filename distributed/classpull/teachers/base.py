@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from classpull.data.rows import Rows
-from classpull.data.splits import assign_splits
+from classpull.data.splits import assign_splits, can_be_validated
 from classpull.features.span import Span
 from classpull.numerics.devices import on
+from classpull.numerics.sampling import even_sample, sampled
 
 SPLITS = 5
+VALIDATED_ROWS = 1000
+"""Teachers are compared on this many rows, since the cost grows with their cube."""
+EXAMPLE_ROWS = 300
+"""Of the unlabelled rows, for teachers that learn their scatter."""
+SPAN_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,19 @@ class Evidence:
     seed: int
     span: Span | None = None  # what makes the shorter coordinates
 
+    @classmethod
+    def of(cls, rows: Rows, known: Tensor, unknown: Tensor, seed: int, most: int = VALIDATED_ROWS) -> "Evidence":
+        """Of labelled rows, their features, and the features of unlabelled rows. At `most` this many are validated."""
+        weighty = np.flatnonzero(np.isin(rows.numbers, rows.by_weight(seed).numbers))
+        validated = weighty[even_sample(rows.labels[weighty], most, seed)]
+        if not can_be_validated(rows.labels, rows.groups).any():
+            validated = validated[:0]
+        everything = torch.cat([known, unknown]) if len(unknown) else known
+        examples = sampled(unknown, EXAMPLE_ROWS, seed)
+        span = Span.of(torch.cat([known, examples])) if len(known) <= min(SPAN_ROWS, known.shape[1]) else None
+        known, examples = (span(known), span(examples)) if span else (known, examples)
+        return cls(rows, on(validated, known), known, examples, everything, seed, span)
+
     def shortened(self, features: Tensor) -> Tensor:
         """Rows like `everything` -> rows like `labelled`."""
         return self.span(features) if self.span else features
@@ -36,9 +57,18 @@ class Evidence:
         return on(self.rows.labels, self.labelled)
 
     @cached_property
+    def weights(self) -> Tensor:
+        return on(self.rows.weights, self.labelled)
+
+    @cached_property
     def truth(self) -> Tensor:
         """The classes of the validated rows."""
         return self.labels[self.validated]
+
+    @cached_property
+    def validated_groups(self) -> np.ndarray:
+        """(v,): numbers from 0."""
+        return np.unique(self.rows.groups[self.validated.cpu().numpy()], return_inverse=True)[1]
 
     @cached_property
     def splits(self) -> Tensor:

@@ -104,5 +104,4 @@ def _beats_guessing(held_out: Tensor, evidence: Evidence) -> bool:
         return True
     chosen, truth = F.normalize(held_out, p=1), F.one_hot(evidence.truth, held_out.shape[1]).float()
     excess = ((chosen - chosen.mean(0)) * (truth - truth.mean(0))).sum(1).cpu().numpy()
-    groups = np.unique(evidence.rows.groups[evidence.validated.cpu().numpy()], return_inverse=True)[1]
-    return bool(excess.sum() > 2 * np.linalg.norm(np.bincount(groups, excess)))
+    return bool(excess.sum() > 2 * np.linalg.norm(np.bincount(evidence.validated_groups, excess)))

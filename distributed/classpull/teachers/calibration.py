@@ -37,11 +37,17 @@ def sharpness_for(logits: Tensor, confidence: float) -> float:
     return options[int((found - confidence).abs().argmin())]
 
 
+def true_class_scores(logits: Tensor, labels: Tensor) -> Tensor:
+    """The probability that held-out logits (n, classes) give each row's own class, sorted."""
+    return logits.softmax(1).gather(1, labels[:, None])[:, 0].sort().values
+
+
 @dataclass(frozen=True)
 class Forecast(Part):
     """What validation says of new rows."""
 
     logits: Tensor  # (v, classes): what the teachers make of rows that they never saw
+    labels: Tensor  # (v,): those rows' classes
     accuracy: float
 
     @classmethod
@@ -50,7 +56,7 @@ class Forecast(Part):
         guessing = int(labels.bincount().max()) / len(labels)
         lead = (accuracy - guessing) * n_groups / (n_groups + 1)
         luck = min(2 * (guessing * (1 - guessing) / n_groups) ** 0.5, 0.4 * (1 - guessing))
-        return cls((held_out + 1e-3).log(), guessing + (lead * (1 - (luck / lead) ** 4) if lead > luck else 0))
+        return cls((held_out + 1e-3).log(), labels, guessing + (lead * (1 - (luck / lead) ** 4) if lead > luck else 0))
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Calibration(Part):
 
     sharpness: float
     shares: Tensor  # (classes,): the answer for a row with no cells
+    scores: Tensor | None = None  # sorted: the probabilities of held-out rows' true classes
 
     def __call__(self, logits: Tensor, absent: Tensor) -> Tensor:
         """`absent` (n,) is the share of each row's cells that are missing."""

@@ -26,7 +26,7 @@ class GraphTeacher:
         if len(evidence.everything) == len(evidence.rows):
             return []
         graph = Graph.of(self._points(evidence.everything, evidence.seed))
-        held_out, unlabelled = spread_labels(graph, evidence.labels, evidence.splits)
+        held_out, unlabelled = spread_labels(graph, evidence.labels, evidence.splits, evidence.weights)
         return [Opinion(held_out[evidence.validated], unlabelled=unlabelled)]
 
     def _points(self, rows: Tensor, seed: int) -> Tensor:
@@ -61,13 +61,13 @@ class Graph:
         return F.embedding_bag(self.neighbours, values, self.starts, mode="sum", per_sample_weights=self.strengths)
 
 
-def spread_labels(graph: Graph, labels: Tensor, splits: Tensor) -> tuple[Tensor, Tensor]:
+def spread_labels(graph: Graph, labels: Tensor, splits: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     """Class shares for the labelled rows, which come first, and for the rest.
 
     A labelled row's shares come from the other splits alone. Spreading is linear, so each split's labels
     spread once, and every sum of splits follows.
     """
-    n, seeds = len(labels), F.one_hot(labels).float()
+    n, seeds = len(labels), F.one_hot(labels) * weights[:, None]
     reached = seeds.new_zeros(len(graph.starts), seeds.shape[1])
     own, own_mass = torch.zeros_like(seeds), torch.zeros_like(seeds)
     for split in splits.unique():

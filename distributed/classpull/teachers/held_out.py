@@ -11,12 +11,14 @@ from classpull.teachers.base import Evidence, Teacher
 from classpull.teachers.blending import blend
 
 
-def reweighed_held_out(evidence: Evidence, teachers: Sequence[Teacher], weighed: Relevance) -> Tensor:
-    """Probabilities (v, classes) for the validated rows, from weights and teachers that never saw them.
+def unflattered(own: Tensor, evidence: Evidence, teachers: Sequence[Teacher], weighed: Relevance | None) -> Tensor:
+    """The teachers' `own` held-out probabilities (v, classes), or else those from weights that never saw the row.
 
     A teacher's own held-out opinion rests on weights that every label helped to choose. With hundreds of features
     and dozens of rows, that alone makes noise look perfectly separable.
     """
+    if not weighed or 2 * len(weighed.weights) <= len(own) or evidence.validated_groups.max() < 2:
+        return own
     rows, labels, n_classes = evidence.rows[evidence.validated.cpu().numpy()], evidence.truth, evidence.rows.n_classes
     plain, splits = evidence.everything[evidence.validated] / weighed.weights, evidence.splits[evidence.validated]
     found = plain.new_zeros(len(rows), n_classes)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -32,13 +31,14 @@ class KernelTeacher:
     def fit(self, evidence: Evidence) -> list[Opinion]:
         """An opinion for each distance and kernel, with its best ridge."""
         targets, validated = F.one_hot(evidence.labels).float(), evidence.validated
-        groups = on(np.unique(evidence.rows.groups[validated.cpu().numpy()], return_inverse=True)[1], targets)
-        opinions = []
+        groups = on(evidence.validated_groups, targets)
+        opinions, weights = [], evidence.weights
         for distances, kernels in _distances(evidence.labelled, evidence.labels):
             among_validated = distances.table[validated][:, validated]
             for kernel in kernels:
-                ridge, sharpness, held_out = _best_ridge(kernel(among_validated), targets[validated], groups)
-                opinions.append(Opinion(held_out, _Ridge(distances, kernel, ridge, sharpness, targets)))
+                gram = kernel(among_validated)
+                ridge, sharpness, held_out = _best_ridge(gram, targets[validated], groups, weights[validated])
+                opinions.append(Opinion(held_out, _Ridge(distances, kernel, ridge / weights, sharpness, targets)))
         return opinions
 
 
@@ -63,7 +63,7 @@ class _Ridge:
 
     distances: _Distances
     kernel: Kernel
-    ridge: float
+    ridge: Tensor  # (n,): a light row gets a larger one
     sharpness: float
     targets: Tensor
 
@@ -97,14 +97,15 @@ def _distances(rows: Tensor, labels: Tensor) -> list[tuple[_Distances, list[Kern
     return found
 
 
-def _best_ridge(gram: Tensor, targets: Tensor, groups: Tensor) -> tuple[float, float, Tensor]:
+def _best_ridge(gram: Tensor, targets: Tensor, groups: Tensor, weights: Tensor) -> tuple[float, float, Tensor]:
     """The ridge, the sharpness and the held-out probabilities."""
-    values, vectors = torch.linalg.eigh(gram.double() + 1)
+    roots = weights.sqrt()[:, None]
+    values, vectors = torch.linalg.eigh(gram.double().add_(1).mul_(roots).mul_(roots.T))
     vectors, labels, found = vectors.float(), targets.argmax(1), []
-    rotated = vectors.T @ (targets - targets.mean(0))
+    rotated = vectors.T @ (roots * (targets - targets.mean(0)))
     for ridge in RIDGES:
         damped = vectors / (values.clamp(min=0) + ridge).float()
-        scores = targets - held_out_errors(damped, vectors, damped @ rotated, groups)
+        scores = targets - held_out_errors(damped, vectors, damped @ rotated, groups) / roots
         sharpness = best_sharpness(scores, labels)
         found.append((ridge, sharpness, (scores * sharpness).softmax(1)))
     return min(found, key=lambda option: brier(option[2], labels))

@@ -23,10 +23,8 @@ class LinearTeacher:
         n, width = evidence.labelled.shape
         if n > MOST_LABELS or width > MOST_FEATURES or not len(evidence.validated) or evidence.rows.n_classes < 2:
             return []
-        rows, targets = (
-            torch.cat([evidence.labelled, evidence.unlabelled]).double(),
-            F.one_hot(evidence.labels).double(),
-        )
+        rows = torch.cat([evidence.labelled, evidence.unlabelled]).double()
+        targets = F.one_hot(evidence.labels) * evidence.weights[:, None].double()
         return [_opinion(rows, targets, evidence, shrinkage) for shrinkage in SHRINKAGES]
 
 
@@ -45,10 +43,10 @@ def _opinion(rows: Tensor, targets: Tensor, evidence: Evidence, shrinkage: float
 
 def _self_trained(known: Tensor, targets: Tensor, unknown: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
     """Fit to the labelled rows, and then again with the unlabelled ones in the classes that they seem to be of."""
-    found = _discriminants(known, targets, known.T @ known, shrinkage)
+    products = known.T * targets.sum(1) @ known
+    found = _discriminants(known, targets, products, shrinkage)
     if len(unknown):
-        rows = torch.cat([known, unknown])
-        products = rows.T @ rows
+        rows, products = torch.cat([known, unknown]), products + unknown.T @ unknown
         for _ in range(ROUNDS):
             guessed = F.one_hot(F.linear(unknown, *found).argmax(1), targets.shape[1])
             found = _discriminants(rows, torch.cat([targets, guessed]), products, shrinkage)
@@ -58,7 +56,7 @@ def _self_trained(known: Tensor, targets: Tensor, unknown: Tensor, shrinkage: fl
 def _discriminants(rows: Tensor, targets: Tensor, products: Tensor, shrinkage: float) -> tuple[Tensor, Tensor]:
     """A weight (classes, d) and a bias, with the classes equally likely."""
     sizes = targets.sum(0)
-    means = targets.T @ rows / sizes.clamp(min=1)[:, None]
+    means = targets.T @ rows / sizes.clamp(min=1e-9)[:, None]
     within = (products - (means.T * sizes) @ means) / len(rows)
     ridge = shrinkage * within.trace().maximum(1e-4 * products.trace() / len(rows)) + 1e-12
     weight = torch.cholesky_solve(means.T, torch.linalg.cholesky(within + ridge * identity(len(within), within))).T

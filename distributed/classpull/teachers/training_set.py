@@ -8,17 +8,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from classpull.data.rows import Rows
-from classpull.data.splits import can_be_validated, validation_tenth
+from classpull.data.splits import assign_splits, validation_tenth
 from classpull.features.choice import Choice
-from classpull.features.span import Span, shown_axes, small_basis, telling_directions, unit_scaled
+from classpull.features.span import shown_axes, small_basis, telling_directions, unit_scaled
 from classpull.numerics.algebra import by_batch, linear, squared_distances
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
-from classpull.numerics.sampling import Random, even_sample, rare_class_lift, sample, sampled
-from classpull.teachers.base import Evidence, Teacher
+from classpull.numerics.sampling import Random, rare_class_lift, sample, sampled
+from classpull.teachers.base import EXAMPLE_ROWS, SPLITS, Evidence, Teacher
 from classpull.teachers.blending import Blend, blend
 from classpull.teachers.calibration import Forecast
-from classpull.teachers.held_out import reweighed_held_out
+from classpull.teachers.held_out import unflattered
 from classpull.teachers.made_up import blends
 from classpull.teachers.view import View
 
@@ -31,11 +31,7 @@ class Teaching:
     made_up_rows: int = 0
     validation_rows: int = 0
     """About this many labels are kept from the encoder, to pick its best state and to calibrate it."""
-    validated_rows: int = 1000
-    """Teachers are compared on this many rows, since the cost grows with their cube."""
     unlabelled_rows: int = 200_000
-    example_rows: int = 300
-    """Of the unlabelled rows, for teachers that learn their scatter."""
     extra_cells: int = 1 << 27
     """The most features, over all unlabelled rows, and again over all made-up ones."""
     span_rows: int = 0
@@ -53,6 +49,7 @@ class TrainingSet(Part):
     labelled: Tensor  # (n, width)
     labels: Tensor  # (n,)
     label_weights: Tensor  # (n,): 0 for the validation rows
+    splits: Tensor  # (n,): the rows of a group share one
     extras: Tensor  # (m, width): unlabelled rows, then made-up ones. They are never paired.
     n_classes: int
     n_unlabelled: int
@@ -61,6 +58,7 @@ class TrainingSet(Part):
     guesses: Tensor | None = None  # (m, classes)
     basis: Tensor | None = None  # (width, features): from features to the width, if they differ
     forecast: Forecast | None = None
+    row_weights: Tensor | None = None  # (n,): the user's
 
     @property
     def labelled_share(self) -> float:
@@ -78,7 +76,9 @@ class TrainingSet(Part):
             self,
             labelled=self.labelled[own],
             labels=self.labels[own],
+            splits=self.splits[own],
             label_weights=self.label_weights[own],
+            row_weights=None if self.row_weights is None else self.row_weights[own],
             extras=self.extras[extras].contiguous(),
             guesses=None if self.guesses is None else self.guesses[extras].contiguous(),
         )
@@ -104,26 +104,37 @@ def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int)
     room = max(1024, teaching.extra_cells // max(width, labelled.n_classes))
     unlabelled = rows.unlabelled.sample(min(teaching.unlabelled_rows, room), seed)
     unknown = view(unlabelled) if len(unlabelled) else known[:0]
-    weights = rare_class_lift(labelled.labels)
+    weights = rare_class_lift(labelled.labels) * labelled.weights
     if teaching.validation_rows:
         weights[validation_tenth(labelled.labels, labelled.groups, teaching.validation_rows, seed)] = 0
     labels, gap = on(labelled.labels, known), _gap(known, seed)
+    splits = on(assign_splits(labelled.labels, labelled.groups, SPLITS, seed), known)
     real = TrainingSet(
-        known, labels, on(weights, known), unknown, labelled.n_classes, len(unknown), gap, width, basis=view.axes
+        known,
+        labels,
+        on(weights, known),
+        splits,
+        unknown,
+        labelled.n_classes,
+        len(unknown),
+        gap,
+        width,
+        basis=view.axes,
     )
+    real = real if rows.all_weights is None else replace(real, row_weights=on(labelled.weights, known))
     wide = n <= min(teaching.span_rows, width)
     if not teaching.teachers or not (teaching.made_up_rows or len(unknown)):
         return real.within(_basis(real, n + len(unknown), None, teaching, seed) if wide else None, n + len(unknown))
 
     seen = weights > 0  # teachers get no validation labels, so that those can still validate the network
-    evidence = _evidence(labelled[seen], known[on(seen, known)], unknown, wide, teaching, seed)
+    evidence = Evidence.of(labelled[seen], known[on(seen, known)], unknown, seed)
     blended = blend(teaching.teachers, evidence, evidence.shortened(unknown))
     taught = replace(real, guesses=blended.final.unlabelled)
     if not teaching.made_up_rows:
         return taught
 
     rng = Random(seed, "teaching", known.device)
-    anchors = rng.choice(rare_class_lift(labelled.labels), min(teaching.made_up_rows, room, 200 * n))
+    anchors = rng.choice(weights, min(teaching.made_up_rows, room, 200 * n))
     copied, anchors = np.split(anchors, [min(choice.features.copies, len(anchors) * 3 // 5)])
     if blended.gain:  # guesses that lack the graph's help would hold the network back
         anchors = anchors[: max(1, len(anchors) // 4 - len(unknown))]
@@ -132,7 +143,7 @@ def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int)
     guesses, opinion = taught.guesses, blended.average.predict(made_up)
     if span := evidence.span:
         points = torch.cat([evidence.unlabelled, made_up[:4000]])
-        telling = telling_directions(points, torch.cat([sampled(guesses, teaching.example_rows, seed), opinion[:4000]]))
+        telling = telling_directions(points, torch.cat([sampled(guesses, EXAMPLE_ROWS, seed), opinion[:4000]]))
         # Unlabelled rows earn a wider subspace only by what the graph gains from them.
         spanning = n + (len(unknown) if blended.gain >= teaching.widening_gain else 0)
         basis = _basis(taught, spanning, span.lifted(telling), teaching, seed)
@@ -148,35 +159,22 @@ def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int)
     return taught.extended(view(unlabelled[some], rng), guesses[on(some, known)]) if len(some) else taught
 
 
-def _evidence(rows: Rows, known: Tensor, unknown: Tensor, wide: bool, teaching: Teaching, seed: int) -> Evidence:
-    validated = even_sample(rows.labels, teaching.validated_rows, seed)
-    if not can_be_validated(rows.labels, rows.groups).any():
-        validated = validated[:0]
-    everything = torch.cat([known, unknown]) if len(unknown) else known
-    examples = sampled(unknown, teaching.example_rows, seed)
-    span = Span.of(torch.cat([known, examples])) if wide else None
-    known, examples = (span(known), span(examples)) if span else (known, examples)
-    return Evidence(rows, on(validated, known), known, examples, everything, seed, span)
-
-
 def _forecast(blended: Blend, evidence: Evidence, choice: Choice, teaching: Teaching) -> Forecast | None:
     if not len(truth := evidence.truth):
         return None
-    groups = evidence.rows.groups[evidence.validated.cpu().numpy()]
-    held_out = own = blended.average.held_out
-    if choice.relevance and 2 * len(choice.relevance.weights) > len(truth) and len(np.unique(groups)) > 2:
-        held_out = reweighed_held_out(evidence, teaching.teachers, choice.relevance)
+    held_out = unflattered(blended.average.held_out, evidence, teaching.teachers, choice.relevance)
     final, flattered, honest = (
-        float((p.argmax(1) == truth).float().mean()) for p in (blended.final.held_out, own, held_out)
+        float((p.argmax(1) == truth).float().mean())
+        for p in (blended.final.held_out, blended.average.held_out, held_out)
     )
-    return Forecast.of(held_out, honest + final - flattered, truth, len(np.unique(groups)))
+    return Forecast.of(held_out, honest + final - flattered, truth, int(evidence.validated_groups.max()) + 1)
 
 
 def _basis(wide: TrainingSet, spanning: int, telling: Tensor | None, teaching: Teaching, seed: int) -> Tensor | None:
     """A subspace whose size goes with this number of `spanning` rows, scaled to give rows a mean square of 1."""
     if spanning > min(teaching.span_rows, wide.n_features):
         return None
-    unlabelled = sampled(wide.extras[: wide.n_unlabelled], max(spanning, teaching.example_rows), seed)
+    unlabelled = sampled(wide.extras[: wide.n_unlabelled], max(spanning, EXAMPLE_ROWS), seed)
     real = torch.cat([wide.labelled, unlabelled])
     rank = max(shown_axes(spanning), min(32, shown_axes(len(real))))
     return unit_scaled(small_basis(real, rank, telling, teaching.least_rank, seed), wide.labelled)

@@ -24,7 +24,7 @@ class ForestTeacher:
         X, y = known.cpu().numpy(), evidence.rows.labels
         if len(np.unique(y)) < n_classes:  # a split has held a whole class out
             return []
-        forest, votes = _forest(X, y, evidence.seed), np.zeros((len(y), n_classes), np.float32)
+        forest, votes = _forest(X, evidence), np.zeros((len(y), n_classes), np.float32)
         # A row's trees are those that drew no row of its group, unless large groups leave too few of them.
         groups, counts = np.unique(evidence.rows.groups, return_inverse=True)[1], np.zeros((len(y), 1))
         for tree, drawn in zip(forest.estimators_, forest.estimators_samples_, strict=True):
@@ -42,7 +42,8 @@ class ForestTeacher:
         return [Opinion((scores * sharpness).softmax(1), predict)]
 
 
-def _forest(X: np.ndarray, y: np.ndarray, seed: int) -> Any:
+def _forest(X: np.ndarray, evidence: Evidence) -> Any:
     from sklearn.ensemble import RandomForestClassifier  # slow to load, and most tables do without
 
-    return RandomForestClassifier(TREES, min_samples_leaf=2, random_state=seed).fit(X, y)
+    forest, rows = RandomForestClassifier(TREES, min_samples_leaf=2, random_state=evidence.seed), evidence.rows
+    return forest.fit(X, rows.labels, None if rows.all_weights is None else rows.weights)

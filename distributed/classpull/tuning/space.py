@@ -13,7 +13,7 @@ CENTROID: Space = {
     "latent_size": [16, 32, 64],
     "noise": ["auto", 0.0, 0.1, 0.3, 0.6],
     "weight_decay": {"low": 1e-3, "high": 1.0, "log": True},
-    "learning_rate": {"low": 1e-3, "high": 1e-2, "log": True},
+    "learning_rate": {"low": 2e-3, "high": 2e-2, "log": True},
 }
 MAHALANOBIS: Space = {"depth": list(DEPTHS), "hidden_size": [64, 128, 256, 512]}
 NOT_SEARCHED = {*ABOUT_THE_RUN, "random_state", "unlabeled_value", "column_roles", "image_shape", "backbone"}

@@ -53,7 +53,9 @@ class Trials:
         # What comes before the autoencoder is the same for every trial with these features and this teaching.
         prepared, held = _prepared(self, split, replace(recipe, learning=CENTROID.learning, mapping=None))
         run = pipeline.Run()
-        return validation.scores(pipeline.learn(run, prepared, recipe), run.engine.get(prepared.source.rows), held)
+        return validation.scores(
+            pipeline.learn(run, prepared, replace(recipe, advises=False)), run.engine.get(prepared.source.rows), held
+        )
 
 
 def _short(part: Trainable) -> Trainable:

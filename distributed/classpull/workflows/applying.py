@@ -3,16 +3,18 @@
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from classpull.advice.drift import checked_rows
 from classpull.data.layout import Layout
 from classpull.data.names import Finder
 from classpull.engines import execute
 from classpull.errors import InputError
-from classpull.estimators.converter import Converter, for_arrays
+from classpull.estimators.converter import Converter, Wanted, for_arrays
 from classpull.estimators.loading import load
 from classpull.io.annotated import write_h5ad
 from classpull.io.assays import Assay, turned_back
@@ -22,11 +24,12 @@ from classpull.io.reading import check_width, layout_for, open_data, rows_of
 from classpull.io.tables import BATCH_CELLS, TableFile, open_table
 from classpull.io.writing import FORMATS, check_free, check_output, write_npz, write_table
 from classpull.progress import Progress, display
+from classpull.workflows.overview import feasible, overview
 from classpull.workflows.settings import ray_setting
 
 
 def apply_model(
-    model: str, request: Request, out: str, ray: Any, overwrite: bool, predict: bool = False, novelty: bool = False
+    model: str, request: Request, out: str, ray: Any, overwrite: bool, wanted: Wanted
 ) -> tuple[int, dict[str, Any]]:
     """Returns the number of rows written, and an account of what was read."""
     where, ray = Location.of(out), ray_setting(ray)
@@ -37,6 +40,7 @@ def apply_model(
     estimator = load(model)
     fitted, width = estimator.layout_, estimator.model_.width
     estimator = for_arrays(estimator)
+    wanted, notes = feasible(estimator, wanted)
     opened = open_data(
         request, fitted, estimator.summary_.get("image_shape") or getattr(estimator, "image_shape", None)
     )
@@ -46,8 +50,8 @@ def apply_model(
     if isinstance(opened, Dataset):
         check_width(request.data, opened.X.shape[1], width)
         features = fitted.features if fitted else [f"x{i}" for i in range(width)]
-        count = _write_dataset(opened, Converter(estimator, predict, novelty, Layout(features)), where)
-        return count, read | {"notes": opened.notes}
+        count = _write_dataset(opened, convert := Converter(estimator, wanted, Layout(features)), where)
+        return count, read | {"notes": [*opened.notes, *notes]} | overview(convert, opened.X, count)
 
     file = rows_of(opened)
     layout, annotations = (
@@ -60,47 +64,58 @@ def apply_model(
         name for name in map(find.get, fitted.dropped if fitted else ()) if name is not None and name not in kept
     ]
     dropped += [find(name, "for --drop") for name in request.drop]
-    convert = Converter(estimator, predict, novelty, replace(layout, dropped=dropped), file.notation)
+    convert = Converter(estimator, wanted, replace(layout, dropped=dropped), file.notation)
+    share = checked_rows(width) / max(1, file.estimated_rows())
     if isinstance(opened, Assay) and convert.same_columns and where.suffix != ".npz":
         write_table([turned_back(samples := convert(file.read(), 0), opened, dropped)], where)
-        count = len(samples)
+        count, seen = len(samples), [convert.sample(file.read(), share)]
     else:
         with display() as progress:
-            count = _write_table(file, convert, where, ray, progress)
+            count, seen = _write_table(file, convert, share, where, ray, progress)
     others = set(find.names) - {*layout.used, *dropped}
+    read |= overview(convert, np.concatenate(seen), count)
     return count, read | {
         "columns_used": layout.used,
         "columns_carried": {n: layout.carried.get(n.strip(), "not in the model") for n in find.names if n in others},
         "columns_dropped": dropped,
-        "notes": file.notes(),
+        "notes": [*file.notes(), *notes],
     }
 
 
-def _write_table(file: TableFile, convert: Converter, where: Location, ray: Any, progress: Progress) -> int:
+def _write_table(
+    file: TableFile, convert: Converter, share: float, where: Location, ray: Any, progress: Progress
+) -> tuple[int, list[np.ndarray]]:
+    """Also returns the features of about this `share` of the rows."""
+    seen: list[np.ndarray] = []
+
+    def converted() -> Iterator[pa.Table]:
+        done = 0
+        for batch in file.batches():
+            yield convert(batch, done)
+            seen.append(convert.sample(batch, share))
+            done += len(batch)
+
+    def on_ray(engine: Any) -> tuple[int, list[np.ndarray]]:
+        count = _on_ray(engine, file, convert, where)
+        return count, list(engine.tables(file).map(partial(convert.sample, share=share), file.names))
+
     if where.suffix == ".npz":
         columns = dict(zip(file.names, file.read().columns, strict=True))
         unwanted = {*convert.layout.numeric, *convert.layout.dropped}
         ids = {f"column_{name}": _as_array(column) for name, column in columns.items() if name not in unwanted}
-        return _write_dataset(Dataset(convert.features(columns), None, ids=ids), convert, where)
+        return _write_dataset(Dataset(X := convert.features(columns), None, ids=ids), convert, where), [X]
     if not ray:
-        return write_table(_reported(_converted(file, convert), file, progress), where)
-    next(_converted(file, convert))  # most bad input shows here, before Ray starts
+        return write_table(_reported(converted(), file, progress), where), seen
+    next(converted())  # most bad input shows here, before Ray starts
     if not where.suffix and not where.is_unused():
         raise InputError(f"{where} is not an empty folder.")
-    return execute(lambda engine: _on_ray(engine, file, convert, where), ray, progress)
+    return execute(on_ray, ray, progress)
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:
     """Whole numbers with gaps stay whole."""
     gaps = column.null_count and pa.types.is_integer(column.type)
     return np.array(column.to_pylist(), object) if gaps else column.to_numpy()
-
-
-def _converted(file: TableFile, convert: Converter) -> Iterator[pa.Table]:
-    done = 0
-    for batch in file.batches():
-        yield convert(batch, done)
-        done += len(batch)
 
 
 def _reported(batches: Iterator[pa.Table], file: TableFile, progress: Progress) -> Iterator[pa.Table]:

@@ -14,19 +14,21 @@ from classpull.errors import InputError, did_you_mean
 from classpull.evaluation import first_paper, second_paper
 from classpull.evaluation.protocol import Evaluation, evaluate
 from classpull.evaluation.report import REPORT_FILES
+from classpull.evaluation.sections import EVALUATION_FILES
 from classpull.io.dataset import Request
 from classpull.io.location import Location
-from classpull.io.reading import read_dataset, read_unlabelled
+from classpull.io.reading import as_dataset, open_data, read_dataset, read_unlabelled
 from classpull.progress import display
 from classpull.workflows.fitting import adopt_geometry, output_folder, require_labels, surveyed
+from classpull.workflows.labelling import own_columns
 from classpull.workflows.settings import ray_setting
 
 
 def evaluate_to_folder(
     estimator: Any, given: set[str], request: Request, out: str, overwrite: bool, repeats: int | None
 ) -> Evaluation:
-    with output_folder(out, REPORT_FILES, overwrite) as folder:
-        data = read_dataset(request)
+    with output_folder(out, EVALUATION_FILES, overwrite, request.data, *request.labels, request.unlabeled) as folder:
+        data = as_dataset(opened := open_data(request), request)
         require_labels(data, request)
         if request.unlabeled and Location.of(request.unlabeled) == Location.of(request.data) and data.test is None:
             raise InputError("--unlabeled is DATA itself, so the fits would see the test rows.")
@@ -46,6 +48,8 @@ def evaluate_to_folder(
             verbose=True,
             **test,
         )
+        places = data.training_places() if not test or data.test is None else np.argsort(data.test, kind="stable")
+        result.details.update(places=places, ids=own_columns(opened, data, places))
         result.save(folder, request.data.partition("?")[0].rstrip("/").rpartition("/")[2])
     return result
 

@@ -78,8 +78,11 @@ def _unlabelled_parquet(request: Request) -> TableFile | None:
 
 def _portable(request: Request) -> Request:
     """With paths that mean the same in a worker's directory."""
-    paths: Any = {name: getattr(request, name) for name in ("labels", "unlabeled")}
-    return replace(request, **paths | {k: str(Path(v).resolve()) for k, v in paths.items() if v and Path(v).exists()})
+
+    def resolved(path: Any) -> Any:
+        return str(Path(path).resolve()) if path and Path(path).exists() else path
+
+    return replace(request, labels=[*map(resolved, request.labels)], unlabeled=resolved(request.unlabeled))
 
 
 def publish(estimator: Any, image_shape: Any, folder: Location, overwrite: bool) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def tune_to_folder(
 ) -> dict[str, Any]:
     """`options` are `tune`'s space and budget."""
     start = time.perf_counter()
-    with output_folder(out, SEARCH_FILES, overwrite, request.data, request.labels, request.unlabeled) as folder:
+    with output_folder(out, SEARCH_FILES, overwrite, request.data, *request.labels, request.unlabeled) as folder:
         data = read_dataset(request).training_part()
         require_labels(data, request)
         adopt_geometry(estimator, given, data)

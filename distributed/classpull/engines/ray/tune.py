@@ -27,6 +27,16 @@ def as_trainable(trials: Any) -> Callable:
     return tune.with_parameters(_trial, trials=trials)
 
 
+def _trial_or_error(config: dict[str, Any], trials: Any) -> None:
+    """Tune retries a trial that raises, which is right only for one whose process was lost."""
+    try:
+        _trial(config, trials)
+    except Exception as error:
+        tune.report(
+            {"rung": 0, "score": 0.0, "budget": 0, "error": str(error).strip().partition("\n")[0] or repr(error)}
+        )
+
+
 def _trial(config: dict[str, Any], trials: Any) -> None:
     torch.set_num_threads(max(1, int(tune.get_context().get_trial_resources().required_resources.get("CPU", 1))))
     for result in trials.rungs(config):
@@ -78,12 +88,15 @@ class _Recorder(tune.Callback):
         self.keep = keep
 
     def on_trial_complete(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        last = trial.last_result
+        if "error" in (last := trial.last_result):
+            return self._failed(trial, last["error"])
         found = {key: last[key] for key in ("rung", "score", "layers", "by_row")}
         self.keep({"settings": trial.config, "seconds": round(last["time_total_s"], 2)} | found)
 
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        reason = str(trial.get_error()).strip().splitlines()[-1]
+        self._failed(trial, str(trial.get_error()).strip().splitlines()[-1])
+
+    def _failed(self, trial: Any, reason: str) -> None:
         self.keep({"settings": trial.config, "seconds": None, "rung": 0, "score": None, "error": reason})
 
     def __getstate__(self) -> dict:
@@ -100,10 +113,11 @@ def run_search(
     keep: Callable[[Record], None],
 ) -> None:
     """Run `count` more trials, or until `minutes` pass. `keep` hears of each as it ends."""
+    function = tune.with_parameters(_trial_or_error, trials=trials)
     # Tune prints a banner even at verbose=0.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         tuner = tune.Tuner(
-            tune.with_resources(as_trainable(trials), tune.PlacementGroupFactory([room.needs])),
+            tune.with_resources(function, tune.PlacementGroupFactory([room.needs])),
             tune_config=tune.TuneConfig(
                 search_alg=_Searcher(space, study, trials.settings.random_state),
                 scheduler=_Scheduler("budget", "score", "max", max_t=KEPT_SHARE**2, reduction_factor=KEPT_SHARE),
