@@ -104,6 +104,12 @@ def score(transform: Callable[[np.ndarray], np.ndarray], draw: Draw) -> dict[str
     }
 
 
+def coverage(fitted: Any, X_test: Any, y_test: np.ndarray) -> dict[str, float]:
+    """Of the prediction sets at 90%, with their mean size."""
+    sets = fitted.prediction_sets(X_test)
+    return {"coverage": 100 * sets[np.arange(len(y_test)), y_test].mean(), "set size": sets.sum(1).mean()}
+
+
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
     start = time.perf_counter()
     return function(*args, **kwargs), time.perf_counter() - start

@@ -29,7 +29,7 @@ from classpull.planning import Shape, make_recipe
 from classpull.recipes import GRAPHS
 from classpull.teachers import linear, training_set, trees
 from classpull.teachers.blending import blend
-from common import main, seeds, show, timed
+from common import coverage, main, seeds, show, timed
 
 PHOTO = (160, 160, 3)
 
@@ -135,6 +135,7 @@ def suite(kind, options):
             "unbalanced": 100 * (chosen == y_test).mean(),
             "overconfidence": 100 * (found.max(1).mean() - (chosen == y_test).mean()),
             "seconds": seconds,
+            **coverage(fitted, X_test, y_test),
         }
         if os.environ.get("PEERS") != "0":
             theirs, seconds = timed(KINDS[kind][2], X, y, unlabelled, X_test, settings)

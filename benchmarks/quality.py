@@ -18,7 +18,7 @@ from classpull.evaluation.second_paper import read_tables
 from classpull.evaluation.split import classifier_scale
 from classpull.features import image
 from classpull.model import Model
-from common import SIDES, Draw, image_data, image_draw, main, score, seeds, show, table_draw, timed
+from common import SIDES, Draw, coverage, image_data, image_draw, main, score, seeds, show, table_draw, timed
 
 TABLE_PEERS = {name: PEERS[name] for name in ("logistic regression", "LDA", "tuned RBF SVM")}
 TABLE_PEERS["random forest"] = lambda X, y: RandomForestClassifier(n_jobs=-1, random_state=0).fit(X, y)
@@ -29,7 +29,8 @@ def ours(draw, seed, unlabelled=None, bypass=False, **settings):
     probabilities = fitted.class_probabilities(draw.X_test)
     overconfidence = probabilities.max(1).mean() - (probabilities.argmax(1) == draw.y_test).mean()
     transform = (lambda rows: fitted.model_.apply(Model.decode, fitted.encode(rows))) if bypass else fitted.transform
-    return score(transform, draw) | {"overconfidence": 100 * overconfidence, "seconds": seconds}
+    found = score(transform, draw) | coverage(fitted, draw.X_test, draw.y_test)
+    return found | {"overconfidence": 100 * overconfidence, "seconds": seconds}
 
 
 def peer(fit, draw, unlabelled=None, axes=None):
@@ -76,14 +77,24 @@ def tables(options):
 def images(options):
     for name, side in SIDES.items():
         data, records = image_data(options, name), []
-        for seed in seeds(options, 3):
-            draw, shape = image_draw(data, name, seed), {"image_shape": (side, side)}
+        for seed in seeds(options, 1 if name == "mstar" else 3):  # all of its rows are labelled
+            draw = image_draw(data, name, seed)
             found = {"labelled only": ours(draw, seed), "tuned RBF SVM": peer(PEERS["tuned RBF SVM"], draw)}
-            if name != "mstar":
-                found["image_shape"] = ours(draw, seed, **shape)
-                found["unlabelled"] = ours(draw, seed, draw.unlabelled)
-                found["both"] = ours(draw, seed, draw.unlabelled, **shape)
-                found["PCA, LabelSpreading"] = peer(spreading, draw, draw.unlabelled, axes=50)
+            found |= {} if name == "mstar" else {"image_shape": ours(draw, seed, image_shape=(side, side))}
+            records += [{name: method} | scores for method, scores in found.items()]
+        show(records, name)
+
+
+def unlabelled_images(options):
+    for name in ("mnist", "fashion-mnist", "usps"):
+        data, records = image_data(options, name), []
+        for seed in seeds(options, 1):
+            draw = image_draw(data, name, seed)
+            found = {
+                "unlabelled": ours(draw, seed, draw.unlabelled),
+                "both": ours(draw, seed, draw.unlabelled, image_shape=(SIDES[name],) * 2),
+                "PCA, LabelSpreading": peer(spreading, draw, draw.unlabelled, axes=50),
+            }
             records += [{name: method} | scores for method, scores in found.items()]
         show(records, name)
 
@@ -169,4 +180,7 @@ def ingredients(options):
 
 
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (tables, images, unlabelled, novelty, curve, ingredients)})
+    main(
+        __doc__,
+        {part.__name__: part for part in (tables, images, unlabelled_images, unlabelled, novelty, curve, ingredients)},
+    )

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -67,25 +65,12 @@ def cli(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def cluster():
-    """A head and two one-core nodes, which this process has joined. Their workers are forks, which start quickly."""
+    """A head and two one-core nodes, which this process has joined."""
     import ray
 
-    from classpull.engines.ray import forks
-    from classpull.engines.ray.private import WORKERS_NEED
-    from helpers import ray_cluster
+    from nodes import ray_cluster
 
-    modules = [*WORKERS_NEED, "ray.train.torch", "classpull.evaluation.protocol", "classpull.engines.ray.tune"]
-    serve = f"from {forks.__name__} import *; server = listen(os.environ[ADDRESS]); print(flush=True); os.dup2(2, 1);"
-    serve += f"import {', '.join(modules)}; serve(server)"
-    node = {"num_cpus": 1, "setup_worker_path": forks.__file__}
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv(forks.ADDRESS, f"{folder}/forks")
-        with subprocess.Popen([sys.executable, "-c", serve], stdout=subprocess.PIPE) as server:
-            try:
-                server.stdout.readline()
-                with ray_cluster(node, node, setup_worker_path=forks.__file__) as cluster:
-                    ray.init(cluster.address, log_to_driver=False)
-                    yield cluster
-                    ray.shutdown()
-            finally:
-                server.kill()
+    with ray_cluster() as cluster:
+        ray.init(cluster.address, log_to_driver=False)
+        yield cluster
+        ray.shutdown()

@@ -1,9 +1,9 @@
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import load_sample_images
 from sklearn.neighbors import NearestCentroid
 
@@ -39,6 +39,22 @@ def spectra(n=200):
     return X + 0.002 * rng.normal(size=X.shape), y
 
 
+def bursts(n=200, channels=2):
+    """A fast or a slow burst, anywhere in the last channel."""
+    rng, along, y = np.random.default_rng(10), np.arange(100), np.arange(n) % 2
+    offsets = along - rng.uniform(15, 85, (n, 1))
+    X = 0.2 * rng.normal(size=(n, 100, channels))
+    X[..., -1] += np.exp(-((offsets / 10) ** 2)) * np.sin(offsets * (0.4 + 0.3 * y[:, None]))
+    return X, y
+
+
+def counts(n=240):
+    """Ten genes of 200 mark each of three types. The depth of sequencing varies a hundredfold."""
+    rng, y = np.random.default_rng(10), np.arange(n) % 3
+    rates = rng.gamma(2, 0.5, 200) * (1 + 1.5 * (np.arange(200) // 10 == y[:, None]))
+    return sparse.csr_matrix(rng.poisson(rates * 10 ** rng.uniform(0, 2, (n, 1)))), y
+
+
 def photos(count):
     """Patches of the flower and of the temple in two photographs that ship with scikit-learn."""
     rng, pictures, y = np.random.default_rng(0), load_sample_images().images, np.arange(count) % 2
@@ -71,19 +87,3 @@ def run_python(code, **options):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done
-
-
-@contextmanager
-def ray_cluster(*nodes, **head):
-    """A head that takes no work, and real worker nodes with the given resources."""
-    from ray.cluster_utils import Cluster
-
-    quick_to_notice = {"health_check_period_ms": 500, "health_check_initial_delay_ms": 0}
-    cluster = Cluster()
-    try:
-        cluster.add_node(num_cpus=0, include_dashboard=False, _system_config=quick_to_notice, **head)
-        for node in nodes:
-            cluster.add_node(**node)
-        yield cluster
-    finally:
-        cluster.shutdown()

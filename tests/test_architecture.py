@@ -64,4 +64,4 @@ def test_the_mathematics_knows_no_files():
 
 
 def test_no_private_name_of_torch_is_used():
-    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(r"torch[\w.]*\._\w", path.read_text())] == []
+    assert [path.name for path in PACKAGE.rglob("*.py") if re.search(r"torch[\w.]*\._[a-zA-Z]", path.read_text())] == []

@@ -19,7 +19,6 @@ from pyarrow import parquet
 from classpull import ClusterError, MahalanobisAutoencoder, RayConfig, evaluate, load, pipeline, trainable, tune
 from classpull.data.rows import Rows
 from classpull.engines import execute
-from classpull.engines.ray import forks
 from classpull.io.location import Location
 from classpull.io.tables import open_table
 from classpull.networks.autoencoder import Autoencoder, Sizes
@@ -256,7 +255,7 @@ def test_gpu_work_waits_for_a_gpu_node_and_shares_it_in_fractions(cluster):
     with ThreadPoolExecutor() as pool:
         fitting = pool.submit(estimator.fit, *blobs())
         assert not wait([fitting], timeout=3).done
-        cluster.add_node(num_cpus=2, num_gpus=1, setup_worker_path=forks.__file__)
+        cluster.add_node(num_cpus=2, num_gpus=1)
     assert fitting.result().summary_["regressor_nodes"] == 1
 
     def assigned(engine):
@@ -289,6 +288,6 @@ def test_on_a_node_with_two_gpus_each_piece_of_work_would_use_its_own(cluster):
 
     for node in [node for node in cluster.worker_nodes if node.get_resource_and_label_spec().num_gpus]:
         cluster.remove_node(node)
-    cluster.add_node(num_cpus=4, num_gpus=2, setup_worker_path=forks.__file__)
+    cluster.add_node(num_cpus=4, num_gpus=2)
     threads, found = execute(work, RayConfig("auto", gpu_fraction=1, resources={"CPU": 3}))
     assert threads == 3 and set(found[:, 1]) == {0, 1} and (found[:, 0] == found[:, 1]).all()

@@ -99,13 +99,3 @@ def test_fits_on_several_threads_agree_and_set_nothing(monkeypatch):
 def test_a_numbered_gpu_that_is_not_there_is_named():
     with pytest.raises(InputError, match=r"device='cuda:99', but torch sees .* CUDA devices"):
         quick(device="cuda:99").fit(*blobs())
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("changes", [{}, {"autoencoder": "mahalanobis"}, {"image_shape": (8, 8)}])
-def test_a_cuda_fit_learns_and_transforms_alike_on_both_devices(changes, digits):
-    X, X_test, y, y_test = digits
-    estimator = quick(device="cuda", epochs=300, pairing="stream", **changes).fit(X, y)
-    assert (estimator.class_probabilities(X_test).argmax(1) == y_test).mean() > 0.9
-    many = np.tile(X_test, (4, 1))
-    np.testing.assert_allclose(estimator.transform(many), estimator.set_params(device="cpu").transform(many), atol=0.1)

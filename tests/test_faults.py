@@ -9,7 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
-from helpers import COMMAND, blobs, ray_cluster
+from helpers import COMMAND, blobs
+from nodes import ray_cluster
 
 pytestmark = pytest.mark.faults
 
@@ -18,12 +19,11 @@ STAGES = {  # a busy process's title, and what the run has saved by then
     "ray::MapBatches": "*",
     "ray::train_slice": "*/*/regressors-*",
 }
-NODE = {"num_cpus": 1}
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with ray_cluster(NODE, NODE) as cluster:
+    with ray_cluster() as cluster:
         yield cluster
 
 
@@ -48,7 +48,7 @@ def undisturbed(command, tmp_path_factory):
 def busy_worker(cluster, title):
     """A process of one of this cluster's nodes that is doing the named work, and that node."""
     for node in cluster.worker_nodes:
-        for process in psutil.Process(node.all_processes["raylet"][0].process.pid).children(recursive=True):
+        for process in cluster.workers(node):
             with suppress(psutil.Error):
                 if " ".join(process.cmdline()).startswith(title):
                     return process, node
@@ -67,8 +67,9 @@ def test_a_run_that_is_killed_in_every_stage_ends_with_the_undisturbed_model(
         if victim == "worker":
             found[0].kill()
         elif victim == "node":
+            found[0].kill()
             cluster.remove_node(found[1], allow_graceful=False)
-            cluster.add_node(**NODE)
+            cluster.add_node(cluster.server_of[found[1]], num_cpus=1)
         else:
             driver.kill()
             driver.wait()

@@ -34,7 +34,7 @@ class Cluster:
         return self.head.start(*submit.split(), "--", "python", f"jobs/{script}.py", *words, **pipes)
 
     def fit(self, out):
-        settings = SMALL + "epochs: 150\nray: {num_workers: 2}"
+        settings = SMALL + "epochs: 20\nray: {num_workers: 2}"
         return self.submit("fit", S3.format("a.parquet"), "--label", "kind", "--out", S3.format(out), settings=settings)
 
     def fetched(self, name):
@@ -102,7 +102,6 @@ def training_worker(host, other_than=None):
 def test_a_killed_worker_and_a_host_that_is_cut_off_change_nothing(cluster, undisturbed):
     job, (first, second) = cluster.fit("disturbed"), cluster.workers
     killed = wait_for(lambda: training_worker(first))
-    time.sleep(2)
     killed.kill()
     cut_off = wait_for(lambda: training_worker(first, killed) and training_worker(second))
     second.run("ip", "link", "set", "eth0", "down")

@@ -8,28 +8,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
 
 from classpull import InputError, evaluate, load
 from classpull.data.rows import Rows
 from classpull.features.choice import choose_features
 from classpull.numerics.devices import CPU
 from classpull.recipes import SIGNALS
-from helpers import blobs, quick, spectra
+from helpers import blobs, bursts, counts, quick, spectra
 
 
 def accuracy(estimator, X, y, known):
     fitted = estimator.fit(X[:known], y[:known])
     return (fitted.class_probabilities(X[known:]).argmax(1) == y[known:]).mean()
-
-
-def bursts(n=200, channels=2):
-    """A fast or a slow burst, anywhere in the last channel."""
-    rng, along, y = np.random.default_rng(10), np.arange(100), np.arange(n) % 2
-    offsets = along - rng.uniform(15, 85, (n, 1))
-    X = 0.2 * rng.normal(size=(n, 100, channels))
-    X[..., -1] += np.exp(-((offsets / 10) ** 2)) * np.sin(offsets * (0.4 + 0.3 * y[:, None]))
-    return X, y
 
 
 def test_spectra_get_derivatives_unasked_also_beside_other_columns():
@@ -84,13 +74,6 @@ def test_a_mixed_table_learns_from(telling):
     X.loc[(y == 1) & (telling == "gaps"), "dose"] = np.nan
     X.loc[300:, "site"] = "never seen"
     assert accuracy(quick(epochs=200), X, y, 60) > 0.9
-
-
-def counts(n=240):
-    """Ten genes of 200 mark each of three types. The depth of sequencing varies a hundredfold."""
-    rng, y = np.random.default_rng(10), np.arange(n) % 3
-    rates = rng.gamma(2, 0.5, 200) * (1 + 1.5 * (np.arange(200) // 10 == y[:, None]))
-    return sparse.csr_matrix(rng.poisson(rates * 10 ** rng.uniform(0, 2, (n, 1)))), y
 
 
 def test_counts_are_normalised_by_their_totals():

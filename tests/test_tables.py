@@ -133,7 +133,7 @@ def test_keep_drop_and_categorical(cli, wine):
     out, predicted = pd.read_csv("b.csv"), pd.read_csv("c.csv")
     assert list(out.columns) == ["site", "noise", "ash", "kind"]
     pd.testing.assert_frame_equal(out[["site", "ash"]], rows[["site", "ash"]])
-    assert list(predicted.columns) == ["site", "ash", "kind", "prediction", "probability", "novelty"]
+    assert list(predicted.columns) == ["site", "ash", "kind", "prediction", "probability", "novelty", "set", "trust"]
     assert (predicted.prediction == rows.kind).all()  # only the site can tell
 
 

@@ -69,4 +69,4 @@ def view(array: np.ndarray) -> Tensor:
 
 def on(array: np.ndarray, like: Tensor | torch.device) -> Tensor:
     """The array as a tensor on a device, or on that of another tensor."""
-    return view(array).to(like.device if isinstance(like, Tensor) else like)
+    return view(array).to(like.device if isinstance(like, Tensor) else like, non_blocking=True)

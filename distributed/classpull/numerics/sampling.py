@@ -30,7 +30,7 @@ class Random:
     def shuffles(self, size: int, count: int) -> Tensor:
         """`count` permutations of `size` places, one after another."""
         orders = [torch.randperm(size, generator=self.generator, device=CPU) for _ in range(count)]
-        return torch.cat(orders).to(self.device)
+        return torch.cat(orders).to(self.device, non_blocking=True)  # a training loop must not wait for the copy
 
     def choice(self, weights: np.ndarray, count: int) -> np.ndarray:
         """Places in proportion to their weights, with repeats."""

@@ -86,7 +86,7 @@ class Tables:
 
 class _PartNames(FilenameProvider):
     def get_filename_for_task(self, write_uuid: str, task_index: int) -> str:
-        return f"part-{task_index:08}.parquet"
+        return f"part-{task_index:08}-{write_uuid}.parquet"
 
 
 def _read_parquet(parts: parquet.Parts) -> Dataset:

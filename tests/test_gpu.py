@@ -1,0 +1,114 @@
+"""`make test-gpu`: every kind of data and both methods on CUDA, against the same fit on the CPU. It needs no Ray."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+
+from classpull import CentroidTransformer, MahalanobisAutoencoder, audit, load, pipeline, stages, suggest
+from classpull.data.rows import Rows
+from classpull.networks.descent import Descent, Schedule
+from classpull.networks.training import Training
+from helpers import PHOTO, blobs, bursts, counts, photos, recipe_for, spectra
+
+pytestmark = pytest.mark.gpu
+GPU = "cuda"
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    if not torch.cuda.is_available():
+        pytest.exit("There is no GPU here: torch sees no CUDA device.", returncode=1)
+
+
+def digits():
+    return load_digits(return_X_y=True)
+
+
+def mixed():
+    X, y = blobs([200, 200], gap=3)
+    levels = {name: np.where(X[:, i] > 0, "high", "low") for i, name in enumerate("ab")}
+    return pd.DataFrame(X).add_prefix("x").assign(**levels, skewed=np.exp(X[:, 2])).mask(X[:, [0] * 8] > 3), y
+
+
+FITS = {  # the estimator, its data, how many rows have labels, and whether others go in unlabelled
+    "table": (CentroidTransformer(pairing="stream"), digits, 400, True),
+    "wide table": (CentroidTransformer(), lambda: blobs([150] * 3, 2000, gap=12), 90, False),
+    "many labels": (CentroidTransformer(), lambda: blobs([3000] * 3, 20, gap=3), 5000, True),
+    "many classes": (CentroidTransformer(), lambda: blobs([30] * 70, 70, gap=8), 1000, False),
+    "mixed table": (CentroidTransformer(), mixed, 100, True),
+    "counts": (CentroidTransformer(), counts, 60, True),
+    "spectra": (CentroidTransformer(), spectra, 20, True),
+    "series": (CentroidTransformer(signal_shape=(100, 2)), bursts, 30, True),
+    "small images": (CentroidTransformer(image_shape=(8, 8)), digits, 200, True),
+    "photos": (CentroidTransformer(image_shape=PHOTO), lambda: photos(60), 16, False),
+    "first paper": (CentroidTransformer(preset="paper-wdbc", epochs=20), lambda: blobs([200] * 2), 100, False),
+    "m-AE": (MahalanobisAutoencoder(), digits, 400, True),
+    "second paper": (MahalanobisAutoencoder(3, preset="paper"), digits, 400, False),
+}
+
+
+@pytest.mark.parametrize("kind", FITS)
+def test_a_fit_scores_as_on_the_cpu_and_its_file_works_there(kind, tmp_path, caplog):
+    estimator, make, count, semi = FITS[kind]
+    X, y = make()
+    known, rest = np.split(np.random.default_rng(0).permutation(len(y)), [count])
+    rows, scores = X.iloc if isinstance(X, pd.DataFrame) else X, {}
+    for device in ("cpu", GPU):
+        began = time.perf_counter()
+        fitted = (
+            clone(estimator).set_params(device=device).fit(rows[known], y[known], rows[rest[::2]] if semi else None)
+        )
+        seconds = time.perf_counter() - began
+        scores[device] = (fitted.class_probabilities(rows[rest[1::2]]).argmax(1) == y[rest[1::2]]).mean()
+        print(f"\n{kind} on {device}: {scores[device]:.1%} in {seconds:.1f} s, {fitted.summary_['seconds']}", end="")
+    assert set(fitted.summary_["devices"].values()) == {GPU} and "without a CUDA graph" not in caplog.text
+    assert scores[GPU] > scores["cpu"] - 0.02 - 2 / len(rest[1::2])
+
+    fitted.save(tmp_path / "m")
+    many = rows[np.resize(rest, 4096 if kind != "photos" else 10)]  # enough that they are mapped on the GPU
+    here, there = load(tmp_path / "m").set_params(device="cpu").mapped(many), fitted.mapped(many)
+    assert np.abs(here - there).mean() < 0.01 * here.std()
+
+
+@pytest.mark.parametrize("estimator", [CentroidTransformer(), MahalanobisAutoencoder()])
+def test_no_step_waits_for_the_host(estimator):
+    recipe = recipe_for(estimator.set_params(device=GPU), rows := Rows.of(*blobs()))
+    data, _ = stages.teach(rows, stages.fit_features(rows, recipe)[0], recipe)
+    steps = Training(data, recipe.learning, torch.device(GPU), 0).steps()
+    next(done for done in steps if done == 10)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert max(steps) == recipe.learning.schedule.steps
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_training_goes_on_when_a_step_cannot_be_captured(caplog):
+    weight = torch.ones(3, device=GPU)
+
+    def waiting(batch, rng):
+        return weight.new_full((), float(weight.sum())), [weight + 0 * torch.rand(3, generator=rng, device=GPU)]
+
+    Descent([weight], Schedule(steps=200, batch_size=1, learning_rate=0.1)).finish(waiting, 1, 0)
+    assert "without a CUDA graph" in caplog.text and float(weight.abs().max()) < 0.05
+
+
+def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
+    X, y = digits()
+    estimator = CentroidTransformer(device=GPU, checkpoints=tmp_path, regressors_per_task=8)
+    with monkeypatch.context() as patch, pytest.raises(AttributeError, match="assemble"):
+        patch.delattr(pipeline.stages, "assemble")
+        estimator.fit(X[::2], y[::2])
+    assert estimator.fit(X[::2], y[::2]).summary_["slices_resumed"] == 4
+    assert (estimator.class_probabilities(X[1::2]).argmax(1) == y[1::2]).mean() > 0.95
+
+
+def test_suggest_and_audit():
+    (X, y), settings = blobs(gap=8), CentroidTransformer(device=GPU)
+    assert set(y[suggest(X, None, 3, transformer=settings)]) == {0, 1, 2}
+    assert audit(X, np.r_[2, y[1:]], transformer=settings).suspicion.idxmax() == 0
