@@ -69,7 +69,7 @@ class Host:
 
 
 def finished(process):
-    printed = process.communicate(timeout=600)[0]
+    printed = process.communicate(timeout=400)[0]
     assert process.returncode == 0, printed
     return printed
 

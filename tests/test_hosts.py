@@ -166,7 +166,9 @@ def test_the_autoscaler_grows_from_zero(work, cores, expected, tmp_path):
         "provider": provider | {"disable_launch_config_check": True, "gcs_address": f"{HEAD}:6379"},
         "available_node_types": {"ray.head.default": head_type, "cpu": workers},
         "head_node_type": "ray.head.default",
-        "auth": {},
+        "idle_timeout_minutes": 10,
+        **{name: {} for name in ("auth", "file_mounts")},
+        **{name: [] for name in ("cluster_synced_files", "worker_setup_commands", "worker_start_ray_commands")},
     }
     (tmp_path / "a.yaml").write_text(yaml.safe_dump(config))
     with hosts(1) as (head,):

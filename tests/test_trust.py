@@ -31,8 +31,11 @@ def test_noise_gets_no_confidence(scaling, estimator, unlabelled):
 
 def test_probabilities_are_calibrated_with_unlabelled_rows(digits):
     X, X_test, y, y_test = digits
-    found = quick(epochs=100).fit(X[:150], y[:150], X_test[:700]).class_probabilities(X_test[700:])
-    assert found.max(1).mean() == pytest.approx((found.argmax(1) == y_test[700:]).mean(), abs=0.04)
+    X, y, excess = np.r_[X, X_test], np.r_[y, y_test], []
+    for start in range(0, 600, 150):  # one draw of 150 labels is off by about 3 points, either way
+        found = quick(epochs=100).fit(X[start:][:150], y[start:][:150], X[600:1200]).class_probabilities(X[1200:])
+        excess.append(found.max(1).mean() - (found.argmax(1) == y[1200:]).mean())
+    assert abs(np.mean(excess)) < 0.03
 
 
 def test_a_wild_cell_does_not_move_its_class():

@@ -37,6 +37,8 @@ def mapped(dataset: Dataset, function: Callable[[pa.Table], Iterator[pa.Table]],
         yield from function(block)
 
     options: Any = room.options | ({"max_calls": 1} if room.needs_new_process else {})
+    if gpus := options.pop("num_gpus", None):  # asked for directly, they would force a batch size on whole blocks
+        options["ray_remote_args_fn"] = lambda: {"num_gpus": gpus}
     return dataset.map_batches(call, batch_size=None, batch_format="pyarrow", **options)
 
 
