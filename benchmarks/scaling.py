@@ -45,9 +45,11 @@ def fit(options, rows, nodes):
             found = run_measured([*COMMAND, *words], server)
         seconds, fitted = json.loads(Path(out, "summary.json").read_text())["seconds"], load(out)
     with np.load(options.data / "mnist.npz") as arrays:
-        X, X_test = (arrays[name].reshape(-1, 784).astype(np.float32) for name in ("X_train", "X_test"))
-        draw = Draw(X[:5000], X_test, arrays["y_train"][:5000], arrays["y_test"], pixels=True)
+        X_test, y_test = arrays["X_test"].reshape(-1, 784).astype(np.float32), arrays["y_test"]
+    some = pd.read_parquet(min(data.iterdir()))[:5000]
+    draw = Draw(some[COLUMNS].to_numpy(np.float32), X_test, some.label.to_numpy(), y_test, pixels=True)
     scores = score(lambda part: fitted.transform(pd.DataFrame(part, columns=COLUMNS)), draw)
+    scores["its head"] = 100 * (fitted.class_probabilities(pd.DataFrame(X_test, columns=COLUMNS)).argmax(1) == y_test).mean()
     print(f"{rows:,} rows on {nodes}: {scores}\n  {found}\n  {seconds}", flush=True)
     return seconds
 

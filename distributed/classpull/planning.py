@@ -70,6 +70,9 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
         least = schedule.steps if sizes.latent <= 128 else 200  # the errors of many regressors average out
         rate = schedule.learning_rate / math.sqrt(max(sizes.latent, 32))
         schedule = replace(schedule, steps=min(3000, max(least, shape.labelled // 30)), learning_rate=rate)
+        if shape.labelled >= recipes.MANY_ROWS and recipe.mapping.pull_from_classes:
+            # So many labels draw sharper borders than fifty units can follow.
+            recipe = replace(recipe, mapping=replace(recipe.mapping, pull_from_classes=2))
         recipe = _for_images(recipe, settings, shape.columns)
     assert recipe.mapping is not None
     return replace(
@@ -117,7 +120,7 @@ def _schedule(usual: Schedule, settings: Settings, shape: Shape, streamed_share:
     rows, batch_size, rate = shape.labelled + shape.unlabelled, usual.batch_size, usual.learning_rate
     steps = min(8000, max(usual.steps, 30 * rows // 256))
     if (shape.labelled >= recipes.MANY_ROWS or shape.streamed) and usual.one_cycle and settings.batch_size == "auto":
-        steps, batch_size, rate = max(usual.steps, steps // 4), 4 * batch_size, 1.5 * rate
+        steps, batch_size, rate = max(usual.steps, steps // 8), 8 * batch_size, 2 * rate
     batch_size = settings.value("batch_size", batch_size)
     if (epochs := settings.value("epochs", None)) is not None:
         steps = epochs * math.ceil(rows / batch_size)

@@ -81,7 +81,7 @@ def _columns(metrics: dict[str, Any], details: dict[str, Any]) -> Section:
     if shape and max(shape[:2]) > MAPPED_SIDE:
         return Section(title, "Single pixels say little about images this large.")
     if shape:
-        pictures = [figures.heat_map(found.reshape(*shape[:2], -1).max(2), telling.max()) for found in telling]
+        pictures = [figures.heat_map(found.reshape(*shape[:2], -1).max(2), found.max() or 1) for found in telling]
         return Section(title, f"{text} Darker is more.", gallery=list(zip(metrics["classes"], pictures, strict=False)))
     facts = [(name, abridged(found, show=str) or "none") for name, found in metrics["telling_columns"].items()]
     if not details["channels"]:
