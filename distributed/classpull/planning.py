@@ -51,11 +51,8 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     if settings.partners and settings.pairing == "closed":
         raise InputError(f"partners={settings.partners} has no closed form: use pairing='auto' or 'stream'.")
     recipe = recipes.FIRST_PAPER if settings.preset else recipes.CENTROID
-    # Edge maps have the warps to learn too.
-    if _has_few_rows(settings, shape) and (not settings.image_shape or uses_backbone(settings)):
-        recipe, inputs = recipes.for_few_rows(recipe), min(shape.columns, shown_axes(shape.labelled))
-        if inputs <= recipes.FEW_INPUTS and shape.classes <= recipes.FEW_CLASSES and settings.hidden_sizes == "auto":
-            recipe = recipes.for_few_inputs(recipe)
+    if not settings.image_shape or uses_backbone(settings):  # edge maps have the warps to learn too
+        recipe = _shortened(recipe, settings, shape)
     recipe = _adapted(recipe, settings, shape)
     sizes = replace(recipe.learning.sizes, latent=settings.value("latent_size", _room_for(shape.classes)))
     if (given := settings.value("hidden_sizes", None)) is not None:
@@ -88,16 +85,21 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     )
 
 
-def _has_few_rows(settings: CentroidSettings | MahalanobisSettings, shape: Shape) -> bool:
-    taught = not settings.preset and settings.label_weight != 0
-    return taught and shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.SOME_CLASSES
+def _shortened(recipe: Recipe, settings: CentroidSettings | MahalanobisSettings, shape: Shape) -> Recipe:
+    """With less training, as far as small data allows."""
+    few = shape.labelled + shape.unlabelled <= recipes.FEW_ROWS and shape.classes <= recipes.SOME_CLASSES
+    if settings.preset or settings.label_weight == 0 or not few:
+        return recipe
+    recipe = recipes.for_few_rows(recipe)
+    if min(shape.columns, shown_axes(shape.labelled)) > recipes.FEW_INPUTS:
+        return recipe
+    recipe, free = recipes.for_few_inputs(recipe), getattr(settings, "hidden_sizes", None) == "auto"
+    return recipes.for_few_classes(recipe) if free and shape.classes <= recipes.FEW_CLASSES else recipe
 
 
 def _mahalanobis(settings: MahalanobisSettings, shape: Shape) -> Recipe:
     recipe = recipes.SECOND_PAPER if settings.preset else recipes.M_AE
-    if _has_few_rows(settings, shape):
-        recipe = recipes.for_few_rows(recipe)
-    recipe = _adapted(recipe, settings, shape)
+    recipe = _adapted(_shortened(recipe, settings, shape), settings, shape)
     components = min(shape.columns, _room_for(shape.classes), settings.value("hidden_size", 256))
     latent = settings.value("n_components", components)
     if latent > (width := settings.value("hidden_size", max(256, latent))):

@@ -136,23 +136,29 @@ def without_labels(recipe: Recipe) -> Recipe:
 
 
 def for_few_rows(recipe: Recipe) -> Recipe:
-    """What teachers make of a few rows is smooth, and a network soon agrees with them."""
-    learning, mapping = recipe.learning, recipe.mapping
+    """A few rows' latents are soon mapped."""
+    mapping = recipe.mapping
     return replace(
-        recipe,
-        teaching=replace(recipe.teaching, made_up_rows=10_000),
-        learning=replace(learning, schedule=replace(learning.schedule, steps=400, learning_rate=8e-3)),
-        mapping=mapping and replace(mapping, schedule=replace(mapping.schedule, steps=300, learning_rate=0.12)),
+        recipe, mapping=mapping and replace(mapping, schedule=replace(mapping.schedule, steps=300, learning_rate=0.12))
     )
 
 
 def for_few_inputs(recipe: Recipe) -> Recipe:
-    """With few classes and inputs too, a smaller network does."""
+    """What teachers make of a few rows with few inputs is simple, and a network soon agrees with them."""
+    schedule = replace(recipe.learning.schedule, steps=400, learning_rate=8e-3)
+    return replace(
+        recipe,
+        teaching=replace(recipe.teaching, made_up_rows=8000),
+        learning=replace(recipe.learning, schedule=schedule),
+    )
+
+
+def for_few_classes(recipe: Recipe) -> Recipe:
+    """With few classes too, a smaller network does."""
     assert recipe.mapping is not None
     learning, regressors = recipe.learning, replace(recipe.mapping.schedule, steps=250, batch_size=128)
     return replace(
         recipe,
-        teaching=replace(recipe.teaching, made_up_rows=8000),
         learning=replace(
             learning,
             sizes=replace(learning.sizes, encoder=(96, 96), decoder=(96,)),
