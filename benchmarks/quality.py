@@ -1,4 +1,4 @@
-"""Held-out quality under default settings, beside the peers on the same splits. PEERS=0 leaves out the tables' peers."""
+"""Held-out quality under default settings, beside the peers on the same splits. PEERS=0 skips the tables' peers."""
 
 import os
 from contextlib import nullcontext

@@ -49,7 +49,9 @@ def fit(options, rows, nodes):
     some = pd.read_parquet(min(data.iterdir()))[:5000]
     draw = Draw(some[COLUMNS].to_numpy(np.float32), X_test, some.label.to_numpy(), y_test, pixels=True)
     scores = score(lambda part: fitted.transform(pd.DataFrame(part, columns=COLUMNS)), draw)
-    scores["its head"] = 100 * (fitted.class_probabilities(pd.DataFrame(X_test, columns=COLUMNS)).argmax(1) == y_test).mean()
+    scores["its head"] = (
+        100 * (fitted.class_probabilities(pd.DataFrame(X_test, columns=COLUMNS)).argmax(1) == y_test).mean()
+    )
     print(f"{rows:,} rows on {nodes}: {scores}\n  {found}\n  {seconds}", flush=True)
     return seconds
 

@@ -8,10 +8,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.ndimage import zoom
+from sklearn.datasets import load_digits
 
 from classpull import InputError, evaluate, load
 from classpull.data.rows import Rows
+from classpull.data.statistics import ColumnStats
 from classpull.features.choice import choose_features
+from classpull.features.image import common_patches, patch_maps
 from classpull.numerics.devices import CPU
 from classpull.recipes import SIGNALS
 from helpers import blobs, bursts, counts, quick, spectra
@@ -47,6 +51,19 @@ def test_columns_without_an_order_are_no_signal():
     for table in (X[:, np.random.default_rng(0).permutation(150)], blobs(columns=40)[0][:30]):
         stats = choose_features(Rows.of(table, y), SIGNALS[:1], CPU, 0).stats
         assert SIGNALS[0].handicap(stats, torch.from_numpy(table)) == np.inf
+
+
+def test_flat_pictures_are_no_signal():
+    X = zoom(load_digits().images[:100], (1, 3, 3), order=1).reshape(100, -1)
+    stats = ColumnStats.of_all(Rows.of(X, np.zeros(100, int)), CPU)
+    assert SIGNALS[0].handicap(stats, torch.from_numpy(X)) == np.inf
+
+
+def test_patch_maps_ignore_an_images_brightness_and_tell_stripes_apart():
+    stripes = (torch.arange(16) // 2 % 2 / 2).expand(1, 1, 16, 16)
+    images = torch.cat([stripes, stripes + 0.4, stripes.transpose(2, 3)])
+    maps = patch_maps(images, common_patches(images), 7)
+    assert maps[0] @ maps[1] > 0.999 and maps[0] @ maps[2] < 0.7
 
 
 def test_a_3d_npz_is_signals_if_the_settings_say_so(cli):

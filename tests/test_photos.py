@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from classpull import CentroidClassifier, InputError, evaluate, load
+from classpull.engines.local import LocalEngine
 from classpull.features import backbone
 from classpull.io import hub
+from classpull.tuning import search
 from helpers import PHOTO, photos, quick
 
 
@@ -28,6 +30,16 @@ def test_each_photo_passes_the_backbone_once_in_all_of_evaluate(passes, monkeypa
     found = evaluate(*photos(20), quick(image_shape=PHOTO), repeats=1).metrics["classifiers"]
     assert sum(passes) == 20
     assert min(found[name]["accuracy"] for name in ("linear SVM, after", "logistic regression on the backbone")) > 0.85
+
+
+def test_each_photo_passes_the_backbone_once_for_all_of_a_searchs_trials(passes, monkeypatch):
+    monkeypatch.setattr(backbone, "_embeddings", {})
+    shared = search._embedded(
+        LocalEngine(), search._prepared(*photos(12), quick(image_shape=PHOTO), None, None)[2], "cpu"
+    )
+    backbone._embeddings.clear()  # as in a trial's own process
+    scores = [result["score"] for size in (4, 8) for result in shared.rungs({"latent_size": size})]
+    assert len(scores) == 6 and sum(passes) == 12
 
 
 def test_a_saved_model_needs_no_hub_and_returns_images(tmp_path, monkeypatch):

@@ -8,14 +8,17 @@ from sklearn.datasets import make_moons
 from classpull import recipes, stages
 from classpull.data.gathering import gather
 from classpull.data.labels import encode_labels
+from classpull.data.rows import Rows
+from classpull.features.choice import choose_features
 from classpull.networks.training import Training
 from classpull.numerics.devices import CPU
 from classpull.numerics.neighbours import EXACT_ROWS, nearest
 from classpull.numerics.sampling import Random
 from classpull.teachers import kernel
 from classpull.teachers.base import Evidence
-from classpull.teachers.blending import blend
+from classpull.teachers.blending import _toward_own_shares, blend
 from classpull.teachers.graph import Graph, spread_labels
+from classpull.teachers.view import View
 from helpers import blobs, quick, recipe_for
 
 
@@ -75,6 +78,19 @@ def test_the_graph_gets_a_say_where_unlabelled_rows_have_structure():
 def test_the_graph_gets_no_say_from_random_labels_saved_twice(seed):
     X = np.random.default_rng(seed).normal(size=(560, 10))
     assert blended(np.tile(X[:60], (2, 1)), np.arange(120) % 2, X[60:]).gain == 0
+
+
+def test_guesses_move_toward_the_unlabelled_rows_own_class_shares():
+    guesses = torch.tensor([[0.9, 0.1]] * 90 + [[0.1, 0.9]] * 9 + [[0.45, 0.55]])
+    assert _toward_own_shares(guesses, torch.arange(20) % 2).argmax(1).tolist() == [0] * 90 + [1] * 9 + [0]
+
+
+def test_many_unlabelled_rows_of_wide_data_are_seen_along_a_few_axes():
+    X, y = blobs([200, 200], 100, gap=12)
+    rows = Rows.of(X, np.where(np.arange(400) % 20, -1, y))
+    view = View.of(rows, choose_features(rows.labelled, recipes.SCALINGS[:1], CPU, 0), most_axes=8, many=300, seed=0)
+    seen = view(rows)
+    assert seen.shape == (400, 8) and (seen[:, 0] > 0).numpy().tolist() in ((y == 0).tolist(), (y == 1).tolist())
 
 
 def test_among_many_labels_the_unlabelled_rows_still_shape_the_classes(monkeypatch):

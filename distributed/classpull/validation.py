@@ -1,5 +1,7 @@
 """Scoring a model on labelled rows that its fit never saw, for the depth search and for tuning."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch.nn import functional as F
 
@@ -33,7 +35,8 @@ def scores(model: Model, trained_on: Rows, held: Rows) -> np.ndarray:
 
     That is like accuracy, but steadier on few rows.
     """
-    some = trained_on.labelled.even_sample(PROBED_ROWS, 0)
+    model, held = replace(model, embedder=None), held.inputs  # photographs have their embeddings already
+    some = trained_on.labelled.inputs.even_sample(PROBED_ROWS, 0)
     probe = fit_probe(some.map(model.mapped_latents, CPU), view(some.labels), logits=False)
     shares = F.normalize(probe(held.map(model.mapped_latents, CPU)).clamp(min=1e-6), p=1)
     return (1 - (shares - F.one_hot(view(held.labels), shares.shape[1])).square().sum(1) / 2).numpy()
