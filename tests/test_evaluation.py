@@ -145,7 +145,7 @@ def test_a_pipelines_earlier_steps_never_see_the_test_rows(tmp_path):
     with sklearn.config_context(transform_output="pandas"):
         result = evaluate(X, y, make_pipeline(SelectKBest(k=10), quick(), LinearSVC()), repeats=1)
         result.save(tmp_path)
-    assert result.metrics["rows"]["columns"] == 10
+    assert result.metrics["rows"]["columns"] == 10 and not result.metrics["telling_columns"]
     assert max(found["accuracy"] for found in result.metrics["classifiers"].values()) < 0.7
 
 

@@ -46,6 +46,8 @@ def suspects(rows: pd.DataFrame) -> pd.DataFrame:
 
 def telling_columns(data: Data) -> np.ndarray:
     """(classes, d), for the first classes: how much of each a column explains, or 0 where luck could."""
+    if data.preprocessing:  # a pipeline's steps have seen every label here, so no row is held out
+        return np.zeros((0, data.X.shape[1]))
     rows, features = Rows.of(data.X, data.codes, data.groups).labelled, None
     stats = ColumnStats.of(rows.even_sample(5000, 0), CPU)
     if data.channels:

@@ -74,6 +74,8 @@ def _suspects(rows: pd.DataFrame, details: dict[str, Any]) -> Section:
 
 def _columns(metrics: dict[str, Any], details: dict[str, Any]) -> Section:
     title, telling, shape = "What tells the classes apart", details["telling"], details["image_shape"]
+    if not len(telling):
+        return Section(title, "A pipeline's earlier steps make these columns, so they are not judged.")
     if not telling.any():
         return Section(title, "No one column does better on held-out rows than luck would.")
     text = "How much of each class a column explains on held-out rows, before the transform."
