@@ -116,12 +116,14 @@ def test_an_interrupted_fit_resumes_on_s3_and_prints_no_key(cluster):
     (cluster.folder / "slow.yaml").write_text("latent_size: 16\nregressors_per_task: 1\nregressor_steps: 1000\n")
     fit = ["classpull", "fit", "wine", "--config", cluster.folder / "slow.yaml", "--out", S3.format("resumed")]
     interrupt = f"""
-import subprocess
+import contextlib, subprocess
 from classpull.io.location import Location
 out = Location.of({fit[-1]!r})
 with subprocess.Popen({list(map(str, fit))}) as fit:
-    while fit.poll() is None and not (out.exists() and "regressors-1." in str(out.files())):
-        pass
+    while fit.poll() is None:
+        with contextlib.suppress(OSError):  # on S3 a folder is there only while it holds a file
+            if "regressors-1." in str(out.files()):
+                break
     fit.terminate()
 """
     cluster.head.python(interrupt)
