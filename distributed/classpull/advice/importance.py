@@ -30,7 +30,6 @@ class Importance:
     """Shares of the labels' variance that each column explains on held-out rows. All are 0 if none beats luck."""
 
     overall: Tensor  # (d,)
-    stands_out: Tensor  # (d,) of booleans
     by_class: Tensor  # (classes, d), for the first SHOWN_CLASSES: 0 where luck could give it
 
 
@@ -63,7 +62,7 @@ def column_importance(rows: Rows, stats: ColumnStats, features: Features | None,
         )
     stands_out = evidence > 1
     shrunk = overall * evidence.clamp(0, 1) ** 4 * stands_out.any()
-    return Importance(shrunk.clamp(min=0), stands_out, by_class.clamp(min=0) * stands_out)
+    return Importance(shrunk.clamp(min=0), by_class.clamp(min=0) * stands_out)
 
 
 def _luck(n: int, n_classes: int, chance: float) -> float:

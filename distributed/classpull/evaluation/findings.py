@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from classpull.advice.importance import column_importance
-from classpull.advice.suspicion import second_opinion
 from classpull.data.labels import Labels
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
-from classpull.estimators.labelling import panel_for
+from classpull.estimators.labelling import opinions, panel_for
 from classpull.evaluation.split import Data, Outcome
 from classpull.evaluation.verdict import AFTER
 from classpull.features.signal import Signal, Spectrum
@@ -24,10 +23,8 @@ SHOWN_COLUMNS = 8
 
 def suspicions(data: Data, recipe: Recipe, device: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places of some or all labelled rows, the classes that the others suggest for them, and their suspicion."""
-    rows = Rows.of(data.embedded.vectors[: len(data.X)] if data.embedded else data.X, data.codes, data.groups)
-    rows = rows.labelled.even_sample(AUDITED_ROWS, 0)
-    found = second_opinion(rows, panel_for(recipe, device)).double().cpu().numpy()
-    return rows.numbers, found.argmax(1), 1 - found[np.arange(len(rows)), rows.labels]
+    rows = data.inputs().labelled.even_sample(AUDITED_ROWS, 0)
+    return rows.numbers, *opinions(rows, panel_for(recipe, device))
 
 
 def by_row(labels: Labels, outcomes: list[Outcome], audited: tuple[np.ndarray, ...]) -> pd.DataFrame:

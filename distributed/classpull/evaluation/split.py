@@ -41,6 +41,10 @@ class Data:
     channels: int | None = None  # if the rows are signals
     embedded: Embedded | None = None  # if they are photographs
 
+    def inputs(self) -> Rows:
+        """What features are made of: the rows, or the embeddings of photographs."""
+        return Rows.of(self.embedded.vectors[: len(self.X)] if self.embedded else self.X, self.codes, self.groups)
+
 
 @dataclass
 class Outcome:
@@ -125,7 +129,7 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
 
 def _learning_curve(fitted: Any, data: Data, train: np.ndarray, test: np.ndarray) -> list[tuple[int, float]]:
     """The last point is the model's own. The others are its teachers', on the features that it chose."""
-    rows = Rows.of(data.embedded.vectors[: len(data.X)] if data.embedded else data.X, data.codes, data.groups)
+    rows = data.inputs()
     recipe = make_recipe(fitted.settings(), Shape(len(train), 0, data.X.shape[1], max(2, rows.n_classes)))
     chosen = tuple(found for found in recipe.features if found.name == fitted.summary_["scaling"])
     panel = panel_for(replace(recipe, features=chosen[:1] or recipe.features), fitted.device)
