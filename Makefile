@@ -31,7 +31,7 @@ test-faults: install
 
 # It needs no Ray, so without a .venv it takes any Python that has the other dependencies.
 test-gpu:
-	PYTHONPATH=distributed $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m pytest --noconftest -x -s -m gpu tests/test_gpu.py
+	PYTHONPATH=distributed:$$PYTHONPATH $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m pytest --noconftest -s -m gpu tests/test_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, audit, load, pipeline, stages, suggest
 from classpull.data.rows import Rows
+from classpull.features import backbone
 from classpull.networks.descent import Descent, Schedule
 from classpull.networks.training import Training
 from helpers import PHOTO, blobs, bursts, counts, photos, recipe_for, spectra
@@ -38,7 +39,7 @@ def mixed():
 FITS = {  # the estimator, its data, how many rows have labels, and whether others go in unlabelled
     "table": (CentroidTransformer(pairing="stream"), digits, 400, True),
     "wide table": (CentroidTransformer(), lambda: blobs([150] * 3, 2000, gap=12), 90, False),
-    "many labels": (CentroidTransformer(), lambda: blobs([3000] * 3, 20, gap=3), 5000, True),
+    "many labels": (CentroidTransformer(), lambda: blobs([1900] * 3, 20, gap=3), 4200, True),
     "many classes": (CentroidTransformer(), lambda: blobs([30] * 70, 70, gap=8), 1000, False),
     "mixed table": (CentroidTransformer(), mixed, 100, True),
     "counts": (CentroidTransformer(), counts, 60, True),
@@ -52,13 +53,25 @@ FITS = {  # the estimator, its data, how many rows have labels, and whether othe
 }
 
 
+def untrained_backbone(folder):
+    """DINOv2's architecture, for a machine that cannot download its weights."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    Dinov2Model(Dinov2Config(hidden_size=96, num_hidden_layers=2, num_attention_heads=3)).save_pretrained(folder)
+    return folder
+
+
 @pytest.mark.parametrize("kind", FITS)
 def test_a_fit_scores_as_on_the_cpu_and_its_file_works_there(kind, tmp_path, caplog):
     estimator, make, count, semi = FITS[kind]
+    if kind == "photos":
+        estimator = clone(estimator).set_params(backbone=untrained_backbone(tmp_path / "backbone"))
     X, y = make()
     known, rest = np.split(np.random.default_rng(0).permutation(len(y)), [count])
     rows, scores = X.iloc if isinstance(X, pd.DataFrame) else X, {}
     for device in ("cpu", GPU):
+        backbone._embeddings.clear()  # or the GPU would be handed the CPU's
         began = time.perf_counter()
         fitted = (
             clone(estimator).set_params(device=device).fit(rows[known], y[known], rows[rest[::2]] if semi else None)

@@ -87,4 +87,5 @@ def joined(parts: Iterable[Tensor], count: int) -> Tensor:
 
 
 def by_batch(compute: Callable[[Tensor], Tensor], rows: Tensor, size: int = BATCH_ROWS) -> Tensor:
-    return joined(map(compute, rows.split(size)), len(rows))
+    """`size` suits a processor's cache. A GPU would spend such batches on launching kernels."""
+    return joined(map(compute, rows.split(size if rows.is_cpu else 16 * size)), len(rows))
