@@ -91,7 +91,7 @@ def _shortened(recipe: Recipe, settings: CentroidSettings | MahalanobisSettings,
     if settings.preset or settings.label_weight == 0 or not few:
         return recipe
     recipe = recipes.for_few_rows(recipe)
-    if min(shape.columns, shown_axes(shape.labelled)) > recipes.FEW_INPUTS:
+    if min(shape.columns, shown_axes(shape.labelled)) > recipes.FEW_INPUTS or shape.labelled > recipes.FEW_LABELS:
         return recipe
     recipe, free = recipes.for_few_inputs(recipe), getattr(settings, "hidden_sizes", None) == "auto"
     return recipes.for_few_classes(recipe) if free and shape.classes <= recipes.FEW_CLASSES else recipe

@@ -69,7 +69,7 @@ PHOTO_SIDE = 32
 """Colour images with at least this many pixels a side count as photographs."""
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
 
-FEW_ROWS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 16, 64, 64
+FEW_ROWS, FEW_LABELS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 1000, 16, 64, 64
 MANY_ROWS = 100_000
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""

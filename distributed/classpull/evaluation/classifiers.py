@@ -1,13 +1,17 @@
 """The classifiers that judge the transform, and those that a user would pick instead of it."""
 
 import math
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
+import torch
 from scipy.signal import savgol_filter
-from sklearn.base import clone
+from sklearn import config_context
 from sklearn.covariance import ledoit_wolf_shrinkage
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
@@ -16,7 +20,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.feature_selection import SelectKBest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.model_selection import GridSearchCV, KFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier, NeighborhoodComponentsAnalysis
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -28,6 +32,7 @@ from classpull.numerics.devices import view
 from classpull.numerics.sampling import sample
 
 NCA_ROWS, KERNEL_ROWS = 1000, 3000
+MOST_AT_ONCE = 4
 TUNING_CLASSES = 40
 """An SVM is one machine a pair of classes, so past this many its settings are chosen on a sample of them."""
 
@@ -36,7 +41,7 @@ def neural_network(n_rows: int, seed: int = 0) -> MLPClassifier:
     """One hidden layer of 100 ReLU units, trained by Adam. The paper does not describe its own."""
     epochs = math.ceil(max(300, n_rows // 8) / math.ceil(n_rows / 128))
     settings = {"batch_size": min(128, n_rows), "learning_rate_init": 3e-3, "n_iter_no_change": epochs}
-    return MLPClassifier(100, max_iter=epochs, random_state=seed, **settings)
+    return MLPClassifier(100, max_iter=epochs, shuffle=n_rows > 128, random_state=seed, **settings)
 
 
 class TunedSVM:
@@ -62,13 +67,14 @@ class TunedSVM:
 
 def _best_svm(distances: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     splitter = StratifiedKFold if np.unique(y, return_counts=True)[1].min() >= 3 else KFold
-    folds = splitter(min(3, len(y)), shuffle=True, random_state=0)
-    search = GridSearchCV(SVC(kernel="precomputed"), {"C": [1.0, 10.0, 100.0]}, cv=folds, error_score=0, refit=False)
-    found = {
-        gamma: clone(search).fit(np.exp(-gamma * distances, dtype=np.float64), y) for gamma in (0.1, 0.3, 1.0, 3.0)
-    }
-    gamma = max(found, key=lambda option: found[option].best_score_)
-    return gamma, found[gamma].best_params_["C"]
+    folds = splitter(min(3, len(y)), shuffle=True, random_state=0).split(distances, y)
+    accuracy = dict.fromkeys(product((0.1, 0.3, 1.0, 3.0), (1.0, 10.0, 100.0)), 0.0)
+    for seen, held in (fold for fold in folds if len(np.unique(y[fold[0]])) > 1):
+        among, across = (distances[np.ix_(rows, seen)].astype(np.float64) for rows in (seen, held))
+        for gamma, C in accuracy:
+            svm = SVC(C=C, kernel="precomputed").fit(np.exp(-gamma * among), y[seen])
+            accuracy[gamma, C] += (svm.predict(np.exp(-gamma * across)) == y[held]).mean()
+    return max(accuracy, key=accuracy.__getitem__)
 
 
 def _reduced(X: np.ndarray, most: int) -> list[Any]:
@@ -161,6 +167,26 @@ PEERS: dict[str, Fit] = {
 }
 
 
+@config_context(skip_parameter_validation=True)
 def predictions(fit: Fit, X: np.ndarray, y: np.ndarray, X_test: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings(action="ignore"):  # of slow convergence, and of constant columns
         return fit(X, y).predict(X_test)
+
+
+def side_by_side(contests: Mapping[str, tuple]) -> dict[str, tuple[np.ndarray, float]]:
+    """For each set of arguments, its `predictions` and their seconds. Each classifier gets a thread, if there are any.
+
+    The contests of one classifier take turns, because all linear SVMs share one random generator.
+    """
+    found = {}
+
+    def take_turns(fit: Fit) -> None:
+        for name in (name for name in contests if contests[name][0] is fit):
+            began = time.perf_counter()
+            found[name] = predictions(*contests[name]), time.perf_counter() - began
+
+    fits, threads = dict.fromkeys(fit for fit, *_ in contests.values()), min(MOST_AT_ONCE, torch.get_num_threads())
+    # The filters are the whole process's, so they are put back once more after the last thread has ended.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(take_turns, fits))
+    return {name: found[name] for name in contests}

@@ -31,12 +31,13 @@ from classpull.evaluation.verdict import AFTER, Verdict, judge
 from classpull.features.signal import SMOOTH, smooth_stretch
 from classpull.io.location import Location
 from classpull.numerics.algebra import dense
-from classpull.numerics.devices import CPU, plain_torch
+from classpull.numerics.devices import CPU, at_most_threads, plain_torch
 from classpull.planning import Shape, make_recipe
 from classpull.progress import display
 from classpull.recipes import Recipe
 
 FOLDS = 5
+CELLS_A_THREAD = 10_000
 AMPLE_CLASS = 5000
 """With this many rows in every class, one fold tests enough of each, and more would only cost time."""
 
@@ -116,7 +117,8 @@ def evaluate(
     if not image_shape and not preprocessing:
         data = replace(data, channels=_channels(data, settings.signal_shape))
 
-    with display(verbose) as progress, config_context(transform_output="default"):
+    threads = at_most_threads(1 + table.size // CELLS_A_THREAD)
+    with threads, display(verbose) as progress, config_context(transform_output="default"):
         outcomes, audited = execute(
             lambda on: _run(on, data, transformer, splits, recipe), ray or settings.ray, progress
         )

@@ -16,7 +16,7 @@ from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
 from classpull.embedding import Embedded
 from classpull.estimators.labelling import panel_for
-from classpull.evaluation.classifiers import JUDGES, PEERS, on_embeddings, pls_da, predictions
+from classpull.evaluation.classifiers import JUDGES, PEERS, on_embeddings, pls_da, side_by_side
 from classpull.evaluation.clustering import STARTS, cluster
 from classpull.evaluation.preprocessing import Preprocessing
 from classpull.features.table import scaled_columns
@@ -94,18 +94,16 @@ def score_split(data: Data, transformer: Any, train: np.ndarray, test: np.ndarra
     rescale = scale if same_space else classifier_scale(unmapped, pixels=False)
     after, after_test = rescale(np.concatenate([unmapped, fitted.transform(X[few])])), rescale(mapped_test)
 
-    settings = {f"{name}, before": (fit, before, y, before_test) for name, fit in JUDGES.items()}
-    settings |= {f"{name}, after": (fit, after, np.tile(y[few], 2), after_test) for name, fit in JUDGES.items()}
-    settings |= {name: (fit, before, y, before_test) for name, fit in PEERS.items()}
+    contests = {f"{name}, before": (fit, before, y, before_test) for name, fit in JUDGES.items()}
+    contests |= {f"{name}, after": (fit, after, np.tile(y[few], 2), after_test) for name, fit in JUDGES.items()}
+    contests |= {name: (fit, before, y, before_test) for name, fit in PEERS.items()}
     if data.channels:
-        settings["PLS-DA"] = partial(pls_da, channels=data.channels), X, y, X_test
+        contests["PLS-DA"] = partial(pls_da, channels=data.channels), X, y, X_test
     if data.embedded:
         vectors = data.embedded.vectors
-        settings["logistic regression on the backbone"] = on_embeddings, vectors[train], y, vectors[test]
-    for name, setting in settings.items():
-        began = time.perf_counter()
-        outcome.predictions[name] = predictions(*setting)
-        outcome.seconds[name] = time.perf_counter() - began
+        contests["logistic regression on the backbone"] = on_embeddings, vectors[train], y, vectors[test]
+    for name, found in side_by_side(contests).items():
+        outcome.predictions[name], outcome.seconds[name] = found
     sides = {"before": before_test, "after": after_test}
     outcome.clustering = {
         start: {side: cluster(rows, y_test, start) for side, rows in sides.items()} for start in STARTS

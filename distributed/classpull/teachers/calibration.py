@@ -27,7 +27,9 @@ def best_sharpness(scores: Tensor, labels: Tensor, options: Sequence[float] = FO
     """The factor that turns held-out `scores` (n, classes) into logits with the least log loss."""
     if not len(labels):
         return UNVALIDATED
-    return options[int(torch.stack([F.cross_entropy(scores * option, labels) for option in options]).argmin())]
+    behind = scores - scores.gather(1, labels[:, None])
+    factors = scores.new_tensor(options).split(max(1, (1 << 20) // scores.numel()))
+    return options[int(torch.cat([(part[:, None, None] * behind).logsumexp(2).sum(1) for part in factors]).argmin())]
 
 
 def sharpness_for(logits: Tensor, confidence: float) -> float:

@@ -17,7 +17,7 @@ def unflattered(own: Tensor, evidence: Evidence, teachers: Sequence[Teacher], we
     A teacher's own held-out opinion rests on weights that every label helped to choose. With hundreds of features
     and dozens of rows, that alone makes noise look perfectly separable.
     """
-    if not weighed or 2 * len(weighed.weights) <= len(own) or evidence.validated_groups.max() < 2:
+    if not weighed or 2 * len(weighed.weights) <= len(evidence.rows) or evidence.validated_groups.max() < 2:
         return own
     rows, labels, n_classes = evidence.rows[evidence.validated.cpu().numpy()], evidence.truth, evidence.rows.n_classes
     plain, splits = evidence.everything[evidence.validated] / weighed.weights, evidence.splits[evidence.validated]
