@@ -58,18 +58,20 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     if (given := settings.value("hidden_sizes", None)) is not None:
         hidden = (given,) if isinstance(given, int) else given
         sizes = replace(sizes, encoder=hidden, decoder=hidden[::-1])
-    elif shape.labelled + shape.unlabelled > 10_000 and shape.columns > 200:
+    elif shape.labelled + shape.unlabelled > 10_000 and shape.columns > recipes.MANY_COLUMNS:
         sizes = replace(sizes, encoder=(512, 256))
 
     assert recipe.mapping is not None
     schedule = recipe.mapping.schedule
     if not settings.preset:
-        least = schedule.steps if sizes.latent <= 128 else 200  # the errors of many regressors average out
+        steps = schedule.steps if sizes.latent <= 128 else 200  # the errors of many regressors average out
         rate = schedule.learning_rate / math.sqrt(max(sizes.latent, 32))
-        schedule = replace(schedule, steps=min(3000, max(least, shape.labelled // 30)), learning_rate=rate)
-        if shape.labelled >= recipes.MANY_ROWS and recipe.mapping.pull_from_classes:
-            # So many labels draw sharper borders than fifty units can follow.
-            recipe = replace(recipe, mapping=replace(recipe.mapping, pull_from_classes=2))
+        if shape.labelled > recipes.FEW_LABELS and recipe.mapping.pull_from_classes:
+            # So many labels draw sharper borders than fifty units can follow, so the head's guess starts the pull.
+            recipe, steps = replace(recipe, mapping=replace(recipe.mapping, pull_from_classes=2)), 200
+        elif not recipe.mapping.pull_from_classes:
+            steps = min(3000, max(steps, shape.labelled // 30))
+        schedule = replace(schedule, steps=steps, learning_rate=rate)
         recipe = _for_images(recipe, settings, shape.columns)
     assert recipe.mapping is not None
     return replace(
@@ -122,7 +124,8 @@ def _schedule(usual: Schedule, settings: Settings, shape: Shape, streamed_share:
     rows, batch_size, rate = shape.labelled + shape.unlabelled, usual.batch_size, usual.learning_rate
     steps = min(8000, max(usual.steps, 30 * rows // 256))
     if (shape.labelled >= recipes.MANY_ROWS or shape.streamed) and usual.one_cycle and settings.batch_size == "auto":
-        steps, batch_size, rate = max(usual.steps, steps // 8), 8 * batch_size, 2 * rate
+        steps, batch_size = max(usual.steps, steps // 8), 8 * batch_size
+        rate *= 2 if shape.columns > recipes.MANY_COLUMNS else 4
     batch_size = settings.value("batch_size", batch_size)
     if (epochs := settings.value("epochs", None)) is not None:
         steps = epochs * math.ceil(rows / batch_size)

@@ -70,7 +70,7 @@ PHOTO_SIDE = 32
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
 
 FEW_ROWS, FEW_LABELS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 1000, 16, 64, 64
-MANY_ROWS = 100_000
+MANY_ROWS, MANY_COLUMNS = 100_000, 200
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
 

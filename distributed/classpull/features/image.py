@@ -37,7 +37,7 @@ class EdgeFeatures(Features):
     patches: Tensor | None = None  # (2 * PATCHES, PATCH_SIDE ** 2): filters for the commonest patches
 
     def extract(self, units: Tensor) -> Tensor:
-        return by_batch(self._maps, as_images(units, self.shape), 32)
+        return by_batch(self._maps, as_images(units, self.shape), 64)
 
     def _maps(self, images: Tensor) -> Tensor:
         edges = edge_maps(images := shrunk(images, self.cells), self.cells)
@@ -98,7 +98,9 @@ def edge_maps(images: Tensor, grid: int) -> Tensor:
 
 def common_patches(images: Tensor) -> Tensor:
     """Filters for the commonest patches and for their negatives, by Coates and Ng's K-means on whitened patches."""
-    patches = sampled(_patches(images).flatten(0, 2), 30_000, 0)
+    grey, contrast = _grey_and_contrast(images)
+    patches = grey.unfold(1, PATCH_SIDE, 1).unfold(2, PATCH_SIDE, 1).flatten(3)
+    patches = sampled(((patches - patches.mean(3, keepdim=True)) / contrast).flatten(0, 2), 30_000, 0)
     values, vectors = torch.linalg.eigh(patches.T @ patches / len(patches))
     whiten = vectors * (values + 0.1).rsqrt() @ vectors.T
     patches, centres = patches @ whiten, F.normalize(Random(0, "patches", images.device).normal(PATCHES, len(values)))
@@ -110,18 +112,21 @@ def common_patches(images: Tensor) -> Tensor:
 
 
 def patch_maps(images: Tensor, filters: Tensor, grid: int) -> Tensor:
-    """For each cell of a coarser grid, how strongly each filter's patch shows there."""
-    found = F.linear(_patches(images), filters, filters.new_full((len(filters),), -1)).relu_()
+    """For each cell of a coarser grid, how strongly each filter's patch shows there, whatever its light and contrast."""
+    grey, contrast = _grey_and_contrast(images)
+    kernels = (filters - filters.mean(1, keepdim=True)).view(-1, 1, PATCH_SIDE, PATCH_SIDE)
+    found = F.conv2d(*(part.to(memory_format=torch.channels_last) for part in (grey[:, None], kernels)))
+    found = found.permute(0, 2, 3, 1).div_(contrast).sub_(1).relu_()
     down, across = (_pooling(side, min(grid - 2, 6), images) for side in found.shape[1:3])
     return F.normalize((across @ (down @ found.flatten(2)).unflatten(2, found.shape[2:])).sqrt_().flatten(1))
 
 
-def _patches(images: Tensor) -> Tensor:
-    """(n, h, w, PATCH_SIDE ** 2): the grey around each pixel, less its mean and over its contrast."""
+def _grey_and_contrast(images: Tensor) -> tuple[Tensor, Tensor]:
+    """The grey (n, h + 4, w + 4), with a margin for the patches, and its deviation (n, h, w, 1) within each."""
     grey = F.pad(images.mean(1, keepdim=True), (PATCH_SIDE // 2,) * 4, mode="replicate")[:, 0]
-    patches = grey.unfold(1, PATCH_SIDE, 1).unfold(2, PATCH_SIDE, 1).flatten(3)
-    patches = patches - patches.mean(3, keepdim=True)
-    return patches.mul_((patches.square().mean(3, keepdim=True) + FAINT).rsqrt_())
+    grey = grey - grey.mean((1, 2), keepdim=True)
+    mean, square = (t.unfold(1, PATCH_SIDE, 1).mean(3).unfold(2, PATCH_SIDE, 1).mean(3) for t in (grey, grey * grey))
+    return grey, ((square - mean * mean).clamp_(min=0) + FAINT).sqrt_()[..., None]
 
 
 def _pooling(side: int, grid: int, like: Tensor) -> Tensor:

@@ -23,6 +23,8 @@ from classpull.io.location import Location
 from classpull.io.tables import TableFile
 
 BLOCK_BYTES = 8 << 20
+WIDE = 2000
+"""Ray's reader spends time on every column of every block, which past this many outweighs the reading."""
 FILE_CELLS = 1 << 28
 """Ray reads a file in one task. With larger files than this, other tasks convert what it reads."""
 
@@ -40,7 +42,7 @@ class Tables:
     def of(cls, source: TableFile | Dataset, room: Room) -> "Tables":
         if not isinstance(source, TableFile):
             return cls(_small_blocks(Dataset.copy(source, _deep_copy=True)), lambda block: iter([widened(block)]), room)
-        if isinstance(parts := source.content, parquet.Parts) and parts.are_alike:
+        if isinstance(parts := source.content, parquet.Parts) and parts.are_alike and len(parts.types) <= WIDE:
             first = parquet.Parts(parts.parts[:1], parts.types, [])
             return cls(_read_parquet(parts), lambda block: iter([first.plain(block)]), room, source)
         pieces, shared = source.pieces(), ray.put(source)  # text, and parts that differ, need our own rules
