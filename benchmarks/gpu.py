@@ -1,28 +1,20 @@
-"""On the GPU if there is one: two fits of MNIST, and the regressors beside a loop over one torch MLP at a time.
+"""On the GPU if there is one: two fits of MNIST, and the regressors beside a loop over one torch MLP at a time."""
 
-`work` needs no GPU. It counts those fits' operations, arithmetic and bytes by stage.
-"""
-
-from collections import Counter
-from contextlib import contextmanager
-from itertools import islice
-from unittest.mock import patch
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import flop_registry
 
-from classpull import CentroidTransformer, pipeline
-from classpull.networks.descent import Descent
+from classpull import CentroidTransformer
 from classpull.networks.regressors import UNITS, Examples
 from classpull.numerics.devices import pick_device
 from classpull.planning import Shape, make_recipe
 from classpull.stages import train_slice
-from common import image_data, image_draw, main, show, timed
+from common import image_data, image_draw, main, score, timed
 
 LATENTS, LOOPED = 256, 8
+FITS = {"all labels": {"hidden_sizes": (512,), "latent_size": LATENTS}, "600 labels": {"image_shape": (28, 28)}}
 
 
 def loop(examples, schedule, device):
@@ -50,65 +42,22 @@ def regressors(options):
         print(f"regressors_per_task={size}: {seconds:.1f} s, {baseline / seconds:.1f}x")
 
 
-def mnist_fits(options):
-    data = image_data(options, "mnist")
-    draw, sizes = image_draw(data, "mnist", options.seed), {"hidden_sizes": (512,), "latent_size": LATENTS}
-    return draw, {
-        "all labels": lambda **more: CentroidTransformer(**sizes, **more).fit(data.X[~data.test], data.y[~data.test]),
-        "600 labels": lambda **more: CentroidTransformer(image_shape=(28, 28), **more).fit(
-            draw.X, draw.y, draw.unlabelled
-        ),
-    }
-
-
 def mnist(options):
-    draw, fits = mnist_fits(options)
-    for name, fit in fits.items():
-        fitted, seconds = timed(fit)
-        accuracy = (fitted.class_probabilities(draw.X_test).argmax(1) == draw.y_test).mean()
-        print(f"{name}: {accuracy:.1%} in {seconds:.1f} s", fitted.summary_["seconds"], fitted.summary_["devices"])
+    """Each fit starts a process, so that it pays for CUDA's start-up as a user's first fit does."""
+    for name in FITS:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            process.submit(fit_mnist, name, options).result()
 
 
-class Tally(TorchDispatchMode):
-    """Every operation but a view counts, with the bytes of its arguments and results, each `times` over."""
-
-    def __init__(self):
-        super().__init__()
-        self.stages, self.stage, self.times = {}, "reading", 1
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        result, kwargs = function(*args, **kwargs or {}), kwargs or {}
-        if not function.is_view:
-            looks_up = "index" in function.__name__ or "embedding" in function.__name__
-            tensors = [t for t in tree_leaves((result, result if looks_up else args)) if isinstance(t, torch.Tensor)]
-            count = flop_registry.get(function.overloadpacket)
-            found = {"operations": 1, "GFLOP": count(*args, **kwargs, out_val=result) / 1e9 if count else 0}
-            found["GB"] = sum(t.numel() * t.itemsize for t in tensors) / 1e9
-            self.stages.setdefault(self.stage, Counter()).update({k: v * self.times for k, v in found.items()})
-        return result
-
-
-def work(options):
-    """One step of each training stands for all. Slices of regressors have a GPU's size."""
-    run, stage = Descent.run, pipeline.Run.stage
-
-    def one_step(self, *args, **kwargs):
-        yield from islice(steps := run(self, *args, **kwargs), 1)
-        tally.times = self.schedule.steps - 1
-        yield from islice(steps, 1)
-        tally.times = 1
-
-    @contextmanager
-    def named(self, name):
-        tally.stage = name
-        with stage(self, name):
-            yield
-
-    for name, fit in mnist_fits(options)[1].items():
-        with patch.object(Descent, "run", one_step), patch.object(pipeline.Run, "stage", named), Tally() as tally:
-            fit(device="cpu", regressors_per_task=LATENTS)
-        show([{name: key, **found} for key, found in tally.stages.items()], name)
+def fit_mnist(name, options):
+    data = image_data(options, "mnist")
+    draw = image_draw(data, "mnist", options.seed)
+    rows = (data.X[~data.test], data.y[~data.test]) if name == "all labels" else (draw.X, draw.y, draw.unlabelled)
+    for turn in ("first", "second"):
+        fitted, seconds = timed(CentroidTransformer(**FITS[name]).fit, *rows)
+        found = score(fitted.transform, draw)["accuracy"], fitted.summary_["seconds"], fitted.summary_["devices"]
+        print(f"{name}, the {turn} fit: {seconds:.1f} s", *found, flush=True)
 
 
 if __name__ == "__main__":
-    main(__doc__, {part.__name__: part for part in (mnist, regressors, work)})
+    main(__doc__, {"mnist": mnist, "regressors": regressors})

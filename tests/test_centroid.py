@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_digits, make_moons
+from sklearn.datasets import load_digits, make_classification, make_moons
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
@@ -144,3 +144,10 @@ def test_a_few_telling_columns_are_found_among_thousands():
     fitted = quick(epochs=200).fit(X, y)
     assert fitted.summary_["scaling"] == "selective"
     assert held_out_score(fitted, X, y, X_test, y_test) > 0.85
+
+
+def test_with_many_labels_mapped_rows_keep_the_networks_borders():
+    X, y = make_classification(4000, 20, n_informative=15, n_classes=5, n_clusters_per_class=4, random_state=0)
+    fitted = CentroidTransformer().fit(X[:1500], y[:1500])
+    own = (fitted.class_probabilities(X[1500:]).argmax(1) == y[1500:]).mean()
+    assert held_out_score(fitted, X[:1500], y[:1500], X[1500:], y[1500:]) > max(0.5, own - 0.01)

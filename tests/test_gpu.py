@@ -1,6 +1,9 @@
 """`make test-gpu`: every kind of data and both methods on CUDA, against the same fit on the CPU. It needs no Ray."""
 
+import pickle
 import time
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,10 +13,15 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, audit, load, pipeline, stages, suggest
+from classpull.data.blocks import Block, Piece, Rest
 from classpull.data.rows import Rows
+from classpull.engines.base import train_worker
+from classpull.engines.local import LocalEngine
 from classpull.features import backbone
+from classpull.model import Model
 from classpull.networks.descent import Descent, Schedule
-from classpull.networks.training import Training
+from classpull.networks.training import Team, Training
+from classpull.planning import Shape, make_recipe
 from helpers import PHOTO, blobs, bursts, counts, photos, recipe_for, spectra
 
 pytestmark = pytest.mark.gpu
@@ -119,6 +127,50 @@ def test_an_interrupted_fit_resumes(tmp_path, monkeypatch):
         estimator.fit(X[::2], y[::2])
     assert estimator.fit(X[::2], y[::2]).summary_["slices_resumed"] == 4
     assert (estimator.class_probabilities(X[1::2]).argmax(1) == y[1::2]).mean() > 0.95
+
+
+class Apart(LocalEngine):
+    """As on a cluster, each stage's results are pickled, and the autoencoder trains under DDP."""
+
+    def run(self, function, *args, gpu=False):
+        return pickle.loads(pickle.dumps(function(*args)))
+
+    run_pair = run
+
+    def train(self, data, streamed, recipe, checkpoints):
+        team = Team(0, 1, partial(torch.nn.parallel.DistributedDataParallel, gradient_as_bucket_view=True))
+        return self.run(train_worker, data, streamed.feeds(1)[0], recipe, checkpoints, lambda _: None, team)
+
+
+@pytest.mark.parametrize("estimator", [CentroidTransformer(pairing="stream"), MahalanobisAutoencoder()])
+def test_streamed_rows_train_under_nccl(estimator, tmp_path, monkeypatch):
+    """The sample has two labels a class, so the score has to come from the stream."""
+    (X, y), engine = digits(), Apart()
+    few, streamed, test = np.split(np.argsort(pd.Series(y).groupby(y).cumcount().to_numpy(), stable=True), [20, 1400])
+    blocks = [Block(X[rows].astype("u1"), y[rows], np.zeros(len(rows), "u8")) for rows in np.split(streamed, 4)]
+    stream = SimpleNamespace(
+        pieces=[Piece(partial(blocks.__getitem__, i), 0, 345) for i in range(4)], map=lambda f: map(f, blocks)
+    )
+    rest = Rest(stream, np.bincount(y[[*few, *streamed]]), 1380, 0, np.zeros(20, "u8"))
+    recipe = make_recipe(estimator.set_params(device=GPU, batch_size=256).settings(), Shape(1400, 0, 64, 10, 1380))
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/meeting", world_size=1, rank=0)
+    try:
+        model = pipeline.fit(pipeline.Run(engine), pipeline.Source(Rows.of(X[few], y[few]), y[few], rest), recipe)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert (model.apply(Model.probabilities, X[test]).argmax(1) == y[test]).mean() > 0.85
+
+
+@pytest.mark.parametrize("scaling", ["derivatives", "convolutions", "spectrum"])
+@pytest.mark.parametrize("shape", [(24, 1), (206, 3), (601, 1), (600, 2), (3001, 1)])
+def test_signal_features_of_any_length_are_the_cpus(scaling, shape):
+    X = np.random.default_rng(0).normal(size=(70, *shape)).cumsum(1).reshape(70, -1).astype("f")
+    rows = Rows.of(X, np.arange(70) % 2)
+    recipe = recipe_for(CentroidTransformer(scaling=scaling, signal_shape=shape, device=GPU), rows)
+    features = stages.fit_features(rows, recipe)[0].features
+    here, there = (features.to(torch.device(d))(torch.tensor(X, device=d)).cpu() for d in ("cpu", GPU))
+    assert (here - there).abs().mean() < 0.01 * here.std()
 
 
 def test_suggest_and_audit():

@@ -16,6 +16,7 @@ from classpull.features.signal import SHORTEST, Signal
 from classpull.features.span import shown_axes
 from classpull.networks.autoencoder import Sizes
 from classpull.networks.descent import Schedule
+from classpull.networks.mapper import Mapping
 from classpull.networks.regressors import UNITS
 from classpull.networks.training import Learning
 from classpull.recipes import Recipe
@@ -61,30 +62,30 @@ def _centroid(settings: CentroidSettings, shape: Shape) -> Recipe:
     elif shape.labelled + shape.unlabelled > 10_000 and shape.columns > recipes.MANY_COLUMNS:
         sizes = replace(sizes, encoder=(512, 256))
 
-    assert recipe.mapping is not None
-    schedule = recipe.mapping.schedule
+    mapping = recipe.mapping
+    assert mapping is not None
     if not settings.preset:
-        steps = schedule.steps if sizes.latent <= 128 else 200  # the errors of many regressors average out
-        rate = schedule.learning_rate / math.sqrt(max(sizes.latent, 32))
-        if shape.labelled > recipes.FEW_LABELS and recipe.mapping.pull_from_classes:
-            # So many labels draw sharper borders than fifty units can follow, so the head's guess starts the pull.
-            recipe, steps = replace(recipe, mapping=replace(recipe.mapping, pull_from_classes=2)), 200
-        elif not recipe.mapping.pull_from_classes:
-            steps = min(3000, max(steps, shape.labelled // 30))
-        schedule = replace(schedule, steps=steps, learning_rate=rate)
-        recipe = _for_images(recipe, settings, shape.columns)
-    assert recipe.mapping is not None
+        recipe, mapping = _for_images(recipe, settings, shape.columns), _mapping(mapping, shape.labelled, sizes.latent)
     return replace(
         recipe,
         learning=_with_metric(replace(recipe.learning, sizes=sizes), float(settings.autoencoder == "mahalanobis")),
         mapping=replace(
-            recipe.mapping,
-            schedule=replace(schedule, steps=settings.value("regressor_steps", schedule.steps)),
+            mapping,
+            schedule=replace(mapping.schedule, steps=settings.value("regressor_steps", mapping.schedule.steps)),
             per_task=settings.value("regressors_per_task", None),
             partners=settings.partners,
             pairing=settings.pairing,
         ),
     )
+
+
+def _mapping(usual: Mapping, labelled: int, latent: int) -> Mapping:
+    schedule = replace(usual.schedule, learning_rate=usual.schedule.learning_rate / math.sqrt(max(latent, 32)))
+    if labelled > recipes.FEW_LABELS and usual.pull_from_classes:
+        # So many labels draw sharper borders than fifty units can follow, so the head's guess starts the pull.
+        return replace(usual, schedule=replace(schedule, steps=200), pull_from_classes=2)
+    least = schedule.steps if latent <= 128 else 200  # the errors of many regressors average out
+    return replace(usual, schedule=replace(schedule, steps=min(3000, max(least, labelled // 30))))
 
 
 def _shortened(recipe: Recipe, settings: CentroidSettings | MahalanobisSettings, shape: Shape) -> Recipe:

@@ -112,11 +112,11 @@ def common_patches(images: Tensor) -> Tensor:
 
 
 def patch_maps(images: Tensor, filters: Tensor, grid: int) -> Tensor:
-    """For each cell of a coarser grid, how strongly each filter's patch shows there, whatever its light and contrast."""
+    """For each cell of a coarser grid, how strongly each filter's patch shows there, in any light."""
     grey, contrast = _grey_and_contrast(images)
     kernels = (filters - filters.mean(1, keepdim=True)).view(-1, 1, PATCH_SIDE, PATCH_SIDE)
-    found = F.conv2d(*(part.to(memory_format=torch.channels_last) for part in (grey[:, None], kernels)))
-    found = found.permute(0, 2, 3, 1).div_(contrast).sub_(1).relu_()
+    grey, kernels = (part.to(memory_format=torch.channels_last) for part in (grey[:, None], kernels))
+    found = F.conv2d(grey, kernels).permute(0, 2, 3, 1).div_(contrast).sub_(1).relu_()
     down, across = (_pooling(side, min(grid - 2, 6), images) for side in found.shape[1:3])
     return F.normalize((across @ (down @ found.flatten(2)).unflatten(2, found.shape[2:])).sqrt_().flatten(1))
 
