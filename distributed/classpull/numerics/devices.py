@@ -13,8 +13,8 @@ from torch import Tensor
 from classpull.errors import InputError
 
 CPU = torch.device("cpu")
-WORK_A_THREAD = 80_000_000
-"""Rows times bytes of weights in a step. With less, threads mostly wait for each other, and far longer if busy."""
+WORK_A_THREAD = 40_000_000
+"""Rows times the bytes of a mean tensor of weights. With less, threads mostly wait for each other, and far longer if busy."""
 
 
 def pick_device(name: str) -> torch.device:
@@ -50,7 +50,7 @@ def at_most_threads(count: int) -> AbstractContextManager:
 
 def threads_for(rows: int, weights: list[Tensor], dtype: torch.dtype) -> AbstractContextManager:
     """As many threads as a training step of this size can use."""
-    return at_most_threads(1 + rows * dtype.itemsize * sum(map(torch.numel, weights)) // WORK_A_THREAD)
+    return at_most_threads(1 + rows * dtype.itemsize * sum(map(torch.numel, weights)) // len(weights) // WORK_A_THREAD)
 
 
 @cache
