@@ -5,7 +5,7 @@
 #
 # torch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's driver and container toolkit.
 # Blackwell GPUs need TORCH=cu130, and a driver of version 580 or later.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 ARG TORCH=cpu
 ENV RAY_AUTH_MODE=token \
