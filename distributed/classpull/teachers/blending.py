@@ -59,7 +59,8 @@ def blend(teachers: Sequence[Teacher], evidence: Evidence, unlabelled: Tensor) -
     least, powers, other = min(options, key=lambda option: option[0])
     alone = min((loss for loss, (_, power), _ in options if not power), default=1.0)
     n = len(truth) or math.inf
-    if (gain := 1 - (least + LUCK / n) / (alone + LUCK / n)) <= max(LEAST_GAIN, min(4 / n, 0.15)):
+    gain = 1 - (least + LUCK / n) / (alone + LUCK / n)
+    if gain <= max(LEAST_GAIN, min(4 / n, 0.15)) or alone - least <= LUCK / n:
         return Blend(average, plain, 0.0)
     assert plain.unlabelled is not None and other.unlabelled is not None
     held_out = _product(plain.held_out, other.held_out, powers)
