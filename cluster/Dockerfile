@@ -1,10 +1,10 @@
 # One image for every node, since Python and Ray must match across a cluster. From the repository's root:
 #
 #   docker build -f cluster/Dockerfile -t classpull:cpu .
-#   docker build -f cluster/Dockerfile -t classpull:cuda --build-arg TORCH=cu126 .
+#   docker build -f cluster/Dockerfile -t classpull:cuda --build-arg TORCH=cu132 .
 #
-# torch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's driver and container toolkit.
-# Blackwell GPUs need TORCH=cu130, and a driver of version 580 or later.
+# torch's CUDA wheels bring their own libraries, so the host needs only NVIDIA's container toolkit and a driver of
+# version 580 or later.
 FROM python:3.14-slim
 
 ARG TORCH=cpu

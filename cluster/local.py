@@ -30,7 +30,7 @@ def running() -> psutil.Process | None:
     try:
         process = psutil.Process(int((STATE / "pid").read_text()))
         return process if "serve" in process.cmdline() else None
-    except (FileNotFoundError, psutil.Error):
+    except FileNotFoundError, psutil.Error:
         return None
 
 

@@ -53,7 +53,7 @@ class Embedded:
     vectors: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows, photos: Photos) -> "Embedded":
+    def of(cls, rows: Rows, photos: Photos) -> Embedded:
         assert rows.embeddings is not None
         keys = [key for batch in rows.batches() for key in rows.embedder.keys(batch.tensor(CPU))]
         return cls(photos.backbone, rows.embedder, keys, rows.embeddings)

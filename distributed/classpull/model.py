@@ -75,7 +75,7 @@ class Model(Part):
         score = self.novelty(self.features(self._inputs(rows), clip=False))
         return score + self.usual_cells(rows) if self.usual_cells else score
 
-    def apply(self, method: Callable[["Model", Tensor], Tensor], rows: Any) -> np.ndarray:
+    def apply(self, method: Callable[[Model, Tensor], Tensor], rows: Any) -> np.ndarray:
         """`method` of the rows of a float array or a sparse matrix, in their own precision.
 
         A few float64 rows cost no more in float64, and then a row alone equals the row in a batch closely.
@@ -89,7 +89,7 @@ class Model(Part):
         return self.embedder(rows) if self.embedder else rows
 
     @cached_property
-    def _in_float64(self) -> "Model":
+    def _in_float64(self) -> Model:
         return self.mapped(lambda tensor: tensor.double() if tensor.is_floating_point() else tensor)
 
 

@@ -33,7 +33,7 @@ class Novelty(Part):
     limit: float | None = None  # few held-out rows score higher
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, seed: int) -> "Novelty":
+    def fit(cls, features: Tensor, labels: Tensor, seed: int) -> Novelty:
         axes = principal_axes(sampled(features, 1500, seed), min(AXES, shown_axes(len(features))))
         points, outside = _split(features, axes)
         centres, sizes = class_means(points, labels, int(labels.max()) + 1), labels.bincount()
@@ -46,7 +46,7 @@ class Novelty(Part):
         raw = cls(axes, whitening, centres, outside.mean() + floor * len(axes), axes.new_ones(()))
         return replace(raw, unit=raw(sampled(features, 1000, seed)).median().clamp(min=0.1))
 
-    def limited(self, features: Tensor, labels: Tensor, splits: Tensor, seed: int) -> "Novelty":
+    def limited(self, features: Tensor, labels: Tensor, splits: Tensor, seed: int) -> Novelty:
         """With its limit. Training rows would give too low a one, above all in wide data."""
         found: list[Tensor] = []
         for held in (splits == split for split in splits.unique()):
@@ -77,7 +77,7 @@ class UsualCells(Part):
     presence: Tensor  # (d,), with a sum of 1: how often each column has a cell
 
     @classmethod
-    def of(cls, stats: ColumnStats) -> "UsualCells":
+    def of(cls, stats: ColumnStats) -> UsualCells:
         varying = stats.std[stats.std > 0]
         usual = varying.median() if len(varying) else stats.std.new_ones(())
         scale = torch.where(stats.std > 0, stats.std, stats.mean.abs()).maximum(usual)

@@ -44,7 +44,7 @@ class Pairing:
     seed: int
 
     @classmethod
-    def of(cls, labels: np.ndarray, partners: int | None, seed: int) -> "Pairing":
+    def of(cls, labels: np.ndarray, partners: int | None, seed: int) -> Pairing:
         order = np.argsort(labels, kind="stable").astype(np.int32)
         return cls(np.split(order, np.bincount(labels).cumsum()[:-1]), partners, seed)
 

@@ -28,7 +28,7 @@ from classpull.teachers.training_set import TrainingSet
 from classpull.validation import accuracy, hold_out
 
 
-def fit(run: "Run", source: "Source", recipe: Recipe, folder: Location | None = None) -> Model:
+def fit(run: Run, source: Source, recipe: Recipe, folder: Location | None = None) -> Model:
     """The recipe's device is one that the engine has granted. Unfinished work is kept below `folder`."""
     engine, rest = run.engine, source.rest
     if rest and rest.n_labelled:
@@ -44,7 +44,7 @@ def fit(run: "Run", source: "Source", recipe: Recipe, folder: Location | None = 
     return learn(run, prepare(run, source, recipe), recipe)
 
 
-def prepare(run: "Run", source: "Source", recipe: Recipe) -> "Prepared":
+def prepare(run: Run, source: Source, recipe: Recipe) -> Prepared:
     """The stages that depend only on the recipe's `features` and `teaching`."""
     engine = run.engine
     with run.stage("scaling"):
@@ -56,7 +56,7 @@ def prepare(run: "Run", source: "Source", recipe: Recipe) -> "Prepared":
     return Prepared(source, choice, data)
 
 
-def learn(run: "Run", prepared: "Prepared", recipe: Recipe) -> Model:
+def learn(run: Run, prepared: Prepared, recipe: Recipe) -> Model:
     """The papers' stages, in their order."""
     engine, slices = run.engine, []
     source, choice, data = prepared.source, prepared.choice, prepared.data
@@ -86,7 +86,7 @@ class Source:
     whole: Summary | None = None
 
     @classmethod
-    def of(cls, engine: Engine, rows: Rows) -> "Source":
+    def of(cls, engine: Engine, rows: Rows) -> Source:
         return cls(engine.put(rows), rows.labelled.labels)
 
 

@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     streamed: int = 0  # of the rows, those that are not in the sample
 
     @classmethod
-    def of(cls, rows: Rows) -> "Shape":
+    def of(cls, rows: Rows) -> Shape:
         return cls(len(rows.labelled), len(rows.unlabelled), rows.width, rows.n_classes)
 
 

@@ -29,7 +29,7 @@ class Panel:
     device: torch.device
     seed: int
 
-    def ask(self, rows: Rows, n_classes: int, validated: int = 300) -> "Answer":
+    def ask(self, rows: Rows, n_classes: int, validated: int = 300) -> Answer:
         """Fit to the labelled rows, with the help of the unlabelled ones. Teachers are compared on `validated` rows."""
         labelled, unlabelled = rows.labelled.even_sample(TAUGHT_ROWS, self.seed), rows.unlabelled
         view = View((choice := choose_features(labelled, self.candidates, self.device, self.seed)).features)

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from torch import Tensor
 from classpull.numerics.algebra import chunks
 from classpull.numerics.devices import on
 
-T = TypeVar("T")
-
 
 class Block(NamedTuple):
     cells: np.ndarray  # (n, d), in the narrowest type that holds them
@@ -22,13 +20,13 @@ class Block(NamedTuple):
     groups: np.ndarray  # (n,): a hash of the row's group, or 0
 
     @classmethod
-    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+    def joined(cls, blocks: Sequence[Block]) -> Block:
         return blocks[0] if len(blocks) == 1 else cls(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def checksums(self) -> list[int]:
         return [zlib.crc32(np.ascontiguousarray(column).data) for column in self]
 
-    def part(self, which: np.ndarray | slice) -> "Block":
+    def part(self, which: np.ndarray | slice) -> Block:
         return Block(*(column[which] for column in self))
 
     def batches(self, device: torch.device) -> Iterator[tuple[Tensor, Tensor]]:
@@ -57,7 +55,7 @@ class Stream(Protocol):
     def pieces(self) -> list[Piece]:
         """Each block, whole."""
 
-    def map(self, function: Callable[[Block], T]) -> Iterator[T]:
+    def map[T](self, function: Callable[[Block], T]) -> Iterator[T]:
         """The function's small result for each stretch of rows, in order. It runs where they lie."""
 
 

@@ -1,13 +1,13 @@
 """Arrow columns as text, levels and labels."""
 
 import re
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import compute as pc
 
-Column: TypeAlias = pa.ChunkedArray
+type Column = pa.ChunkedArray
 MISSING_LABELS = {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "<NA>"}
 """Fewer than the words for a missing number, because "-" or "Na" may well be a class."""
 NUMERIC_TYPES = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)

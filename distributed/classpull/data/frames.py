@@ -85,7 +85,7 @@ def _from_pandas(name: str, series: pd.Series) -> pa.Array | Column:
         raise InputError(f"Column {name!r}: Complex data not supported.")
     try:
         return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return _from_objects(name, series.tolist())
 
 
@@ -116,7 +116,7 @@ def as_array(X: Any) -> Any:
     columns = (pa.chunked_array([_from_objects(str(i), column.tolist())]) for i, column in enumerate(X.T))
     try:
         return np.where(pd.isna(X), np.nan, X).astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.stack([numbers(c, str(i), parse(c, Notation())) for i, c in enumerate(columns)], 1)
 
 

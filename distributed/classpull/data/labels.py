@@ -18,7 +18,7 @@ class Labels(NamedTuple):
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def absent(cls, n_rows: int) -> "Labels":
+    def absent(cls, n_rows: int) -> Labels:
         """For a fit that needs no labels: no classes, and all rows alike."""
         return cls(np.empty(0), np.zeros(n_rows, int))
 
@@ -30,7 +30,7 @@ class Labels(NamedTuple):
         """The labels of class numbers, with None for -1."""
         return np.append(self.classes.astype(object), [None])[codes] if (codes < 0).any() else self.classes[codes]
 
-    def only(self, kept: np.ndarray) -> "Labels":
+    def only(self, kept: np.ndarray) -> Labels:
         """With the other rows unlabelled, and without any class that has no row left."""
         present = np.unique(self.codes[kept & self.known])
         return Labels(self.classes[present], np.where(kept & self.known, present.searchsorted(self.codes), -1))

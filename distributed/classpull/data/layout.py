@@ -46,7 +46,7 @@ class Layout:
     def n_features(self) -> int:
         return len(self.numeric) + sum(map(len, self.categories.values()))
 
-    def matched(self, find: Finder) -> "Layout":
+    def matched(self, find: Finder) -> Layout:
         """The same layout, with the names as another table spells them."""
         names = {name: find(name, "that the model was fitted on") for name in self.used}
         return replace(

@@ -64,4 +64,6 @@ def is_leaking_id(values: np.ndarray, codes: np.ndarray, among_counts: bool) -> 
     centred = column[0] - (np.bincount(classes, column[0]) / np.bincount(classes).clip(min=1))[classes]
     flat = np.mean(centred**4) < 2.2 * np.mean(centred**2) ** 2
     unbroken = len(levels) >= 10 and np.count_nonzero(steps > 1) < n_classes and flat
-    return even == 1 or unbroken or (counts.mean() >= 1.8 and regular < 0.4 and steps.min() < np.median(steps) / 3)
+    return bool(
+        even == 1 or unbroken or (counts.mean() >= 1.8 and regular < 0.4 and steps.min() < np.median(steps) / 3)
+    )

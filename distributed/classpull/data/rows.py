@@ -27,7 +27,7 @@ class Rows:
     all_weights: np.ndarray | None = None  # by row number: the user's, above 0, with a mean of 1 over labelled rows
 
     @classmethod
-    def of(cls, X: Any, labels: np.ndarray, groups: np.ndarray | None = None, unlabelled: Any = None) -> "Rows":
+    def of(cls, X: Any, labels: np.ndarray, groups: np.ndarray | None = None, unlabelled: Any = None) -> Rows:
         blocks, more = ((X,), 0) if unlabelled is None else ((X, unlabelled), unlabelled.shape[0])
         groups = np.arange(len(labels)) if groups is None else groups
         groups = np.concatenate([groups, groups.max() + 1 + np.arange(more)])
@@ -36,7 +36,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __getitem__(self, which: np.ndarray | slice) -> "Rows":
+    def __getitem__(self, which: np.ndarray | slice) -> Rows:
         """A subset, by a mask or by places. The cells are not copied."""
         return replace(self, numbers=self.numbers[which])
 
@@ -61,28 +61,28 @@ class Rows:
         return int(self.labels.max()) + 1
 
     @property
-    def inputs(self) -> "Rows":
+    def inputs(self) -> Rows:
         """What features are made of: the rows' embeddings if they have any, and otherwise the rows."""
         if self.embeddings is None:
             return self
         return replace(self, blocks=(self.embeddings,), embedder=None, embeddings=None)
 
     @property
-    def labelled(self) -> "Rows":
+    def labelled(self) -> Rows:
         return self[self.labels >= 0]
 
     @property
-    def unlabelled(self) -> "Rows":
+    def unlabelled(self) -> Rows:
         return self[self.labels < 0]
 
-    def sample(self, most: int, seed: int) -> "Rows":
+    def sample(self, most: int, seed: int) -> Rows:
         return self[sample(len(self), most, seed)]
 
-    def even_sample(self, most: int, seed: int) -> "Rows":
+    def even_sample(self, most: int, seed: int) -> Rows:
         """Of labelled rows, from each class in turn."""
         return self[even_sample(self.labels, most, seed)]
 
-    def by_weight(self, seed: int) -> "Rows":
+    def by_weight(self, seed: int) -> Rows:
         """For work that counts rows alike: all the heavy ones, and light ones by chance in proportion to weight."""
         if self.all_weights is None:
             return self
@@ -108,7 +108,7 @@ class Rows:
     def tensor(self, device: torch.device) -> Tensor:
         return on(self.array(), device)
 
-    def batches(self) -> Iterator["Rows"]:
+    def batches(self) -> Iterator[Rows]:
         """At least one, though it be empty."""
         size = batch_rows(self.width)
         return (self[start : start + size] for start in range(0, max(1, len(self)), size))

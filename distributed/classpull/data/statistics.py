@@ -28,7 +28,7 @@ class ColumnStats(Part):
     present: Tensor  # the share of rows that have a cell
 
     @classmethod
-    def of(cls, rows: Rows, device: torch.device) -> "ColumnStats":
+    def of(cls, rows: Rows, device: torch.device) -> ColumnStats:
         """Of labelled rows, whose classes tell a wild cell from a rare class that really lies far out."""
         stats = cls.of_all(rows, device)
         for _ in range(3):  # one wild cell can hide a smaller one
@@ -38,7 +38,7 @@ class ColumnStats(Part):
         return stats
 
     @classmethod
-    def of_all(cls, rows: Rows, device: torch.device) -> "ColumnStats":
+    def of_all(cls, rows: Rows, device: torch.device) -> ColumnStats:
         """With the wild cells too."""
         return _measure(rows, device, lambda cells: cells)
 

@@ -136,7 +136,9 @@ def _names_each_subject(codes: np.ndarray, classes: np.ndarray) -> bool:
 def _is_copy(sample: np.ndarray, classes: np.ndarray) -> bool:
     known = ~np.isnan(sample)
     pairs = set(zip(sample[known].tolist(), classes[known].tolist(), strict=True))
-    return 1 < len(pairs) == len({value for value, _ in pairs}) == len({code for _, code in pairs}) < known.sum() / 2
+    return (
+        1 < len(pairs) == len({value for value, _ in pairs}) == len({code for _, code in pairs}) < int(known.sum()) / 2
+    )
 
 
 def _group_advice(name: str, column: Column) -> list[str]:
@@ -177,7 +179,7 @@ def _giveaways(
     suspects = [names[i] for i in np.flatnonzero(whole & (pure | repeats_unseen | (lined_up > 0.5)))]
     suspects = [name for name in suspects if roles.get(name) != USE and name.strip() not in layout.units]
     for name, column in zip(suspects, table.read(suspects), strict=True):
-        if leaks.is_leaking_id(parse(column, table.notation).values, classes, whole.sum() >= MANY_COUNTS):
+        if leaks.is_leaking_id(parse(column, table.notation).values, classes, int(whole.sum()) >= MANY_COUNTS):
             raise InputError(
                 f"Column {name!r} holds whole numbers whose order or repeats alone give the label away, as IDs "
                 f"often do. Pass --keep {name!r} if it is an ID, or --use {name!r} if it is a measurement. "

@@ -22,7 +22,7 @@ class Totals(Part):
     high: Tensor
 
     @classmethod
-    def of(cls, batches: Iterable[tuple[Tensor, Tensor]], sample: ColumnStats, n_classes: int) -> "Totals":
+    def of(cls, batches: Iterable[tuple[Tensor, Tensor]], sample: ColumnStats, n_classes: int) -> Totals:
         """Of cells (n, d) and their classes (n,). A wild cell lies far outside the sample's range."""
         counts, sums = sample.mean.new_zeros(2, n_classes, len(sample.mean))
         squares, low, high, n_rows = torch.zeros_like(sample.mean), sample.low, sample.high, 0
@@ -41,11 +41,11 @@ class Totals(Part):
             low, high, n_rows = low.minimum(least), high.maximum(most), n_rows + len(cells)
         return cls(n_rows, counts, sums, squares, low, high)
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         sums = self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
         return Totals(self.n_rows + other.n_rows, *sums, self.low.minimum(other.low), self.high.maximum(other.high))
 
-    def summary(self, sample: ColumnStats) -> "Summary":
+    def summary(self, sample: ColumnStats) -> Summary:
         count, span = self.counts.sum(0), _span(sample)
         mean = self.sums.sum(0) / count.clamp(min=1)
         std = (self.squares / count.clamp(min=1) - mean**2).clamp(min=0).sqrt() * span

@@ -3,12 +3,10 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from classpull.config import RayConfig
 from classpull.progress import Progress, silent
-
-Result = TypeVar("Result")
 
 
 def inside_job() -> bool:
@@ -28,7 +26,7 @@ def is_private(ray: RayConfig | str) -> bool:
     return _address(ray) == "local"
 
 
-def execute(work: Callable[[Any], Result], ray: RayConfig | str | None, progress: Progress = silent) -> Result:
+def execute[T](work: Callable[[Any], T], ray: RayConfig | str | None, progress: Progress = silent) -> T:
     """Call `work(engine)` with the engine that `ray` names. On a private Ray, `work` is pickled."""
     if ray is None:
         from classpull.engines.local import LocalEngine

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,12 +17,10 @@ from classpull.progress import Progress
 from classpull.recipes import Recipe
 from classpull.teachers.training_set import TrainingSet
 
-T = TypeVar("T")
-U = TypeVar("U")
 CHECKPOINT_SECONDS = 5.0
 
 
-class Ref(Generic[T]):
+class Ref[T]:
     """Stands, for the type checker, for a value that stays where it was made. Any argument of a call may be one."""
 
 
@@ -41,17 +39,19 @@ class Engine(Protocol):
     def check_visible(self, where: Location) -> None:
         """Raise unless every node can see this existing file or folder."""
 
-    def put(self, value: T) -> Ref[T]: ...
+    def put[T](self, value: T) -> Ref[T]: ...
 
-    def get(self, ref: Ref[T]) -> T: ...
+    def get[T](self, ref: Ref[T]) -> T: ...
 
-    def run(self, function: Callable[..., T], *args: Any, gpu: bool = False) -> Ref[T]:
+    def run[T](self, function: Callable[..., T], *args: Any, gpu: bool = False) -> Ref[T]:
         """Call a function that can use several cores, and perhaps a `gpu` if the run has them. Wait for it."""
 
-    def run_pair(self, function: Callable[..., tuple[T, U]], *args: Any, gpu: bool = True) -> tuple[Ref[T], Ref[U]]:
+    def run_pair[T, U](
+        self, function: Callable[..., tuple[T, U]], *args: Any, gpu: bool = True
+    ) -> tuple[Ref[T], Ref[U]]:
         """As `run`, for a function whose two results are needed in different places."""
 
-    def map(self, function: Callable[..., T], calls: Sequence[tuple]) -> Iterator[tuple[int, T]]:
+    def map[T](self, function: Callable[..., T], calls: Sequence[tuple]) -> Iterator[tuple[int, T]]:
         """Make independent calls. Yields each one's index and result as it ends."""
 
     def map_batches(self, function: Callable[..., np.ndarray], count: int, *shared: Ref) -> Iterator[np.ndarray]:

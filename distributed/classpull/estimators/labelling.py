@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,8 +27,6 @@ from classpull.estimators.inputs import flat, read_for_fit
 from classpull.numerics.devices import pick_device, plain_torch
 from classpull.planning import Shape, make_recipe
 from classpull.progress import display
-
-T = TypeVar("T")
 
 
 def suggest(X: Any, y: Any, count: int = 20, *, transformer: Any = None, groups: Any = None) -> np.ndarray:
@@ -108,7 +106,7 @@ def _read(X: Any, y: Any, transformer: Any, groups: Any) -> tuple[Any, Rows, Lab
         return transformer, gather(X, labels, None, groups), labels
 
 
-def _consult(ask: Callable[[Rows, Panel], T], transformer: Any, rows: Rows) -> T:
+def _consult[T](ask: Callable[[Rows, Panel], T], transformer: Any, rows: Rows) -> T:
     settings = transformer.settings()
     recipe = make_recipe(settings, Shape(min(len(rows), recipes.MANY_LABELS), 0, rows.width, max(2, rows.n_classes)))
 

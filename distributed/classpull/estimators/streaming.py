@@ -50,7 +50,7 @@ class Draw:
     rates: Any = 1.0
 
     @classmethod
-    def of(cls, tables: Any, label: str | None, request: Request, known: bool) -> "Draw":
+    def of(cls, tables: Any, label: str | None, request: Request, known: bool) -> Draw:
         """`known` is for a table with no `label`."""
         if label is None:
             n_rows = sum(tables.map(len, tables.names[:1]))

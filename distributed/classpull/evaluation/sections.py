@@ -34,7 +34,9 @@ def write_evaluation(
         Section(
             "Would more labels help?",
             "Held-out accuracy with fewer of your labels. A curve that still rises at its end says yes.",
-            figures.lines({"": (curve[0], 100 * np.array(curve[1]))}, "labels", "accuracy %", log=True, height=2.6),
+            figures.lines(
+                {"": (curve[0], [100 * share for share in curve[1]])}, "labels", "accuracy %", log=True, height=2.6
+            ),
         ),
         _suspects(rows, details),
         _columns(metrics, details),

@@ -40,7 +40,7 @@ class SignalFeatures(Features):
         """(n, channels, length) -> (n, features)."""
         raise NotImplementedError
 
-    def fitted(self, signals: Tensor) -> "SignalFeatures":
+    def fitted(self, signals: Tensor) -> SignalFeatures:
         return self
 
     def signals(self, units: Tensor) -> Tensor:

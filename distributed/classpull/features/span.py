@@ -25,7 +25,7 @@ class Span:
     axes: Tensor  # (rank, features)
 
     @classmethod
-    def of(cls, features: Tensor) -> "Span":
+    def of(cls, features: Tensor) -> Span:
         return cls(principal_axes(features, len(features)))
 
     def __call__(self, features: Tensor) -> Tensor:

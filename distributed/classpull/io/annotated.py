@@ -21,7 +21,7 @@ def read_h5ad(where: Location, request: Request) -> Dataset:
         import anndata
     try:
         with warnings.catch_warnings(action="ignore"), where.open() as stream:  # of older layouts
-            cells = anndata.read_h5ad(where.path if where.is_local else stream)
+            cells: Any = anndata.read_h5ad(where.path if where.is_local else stream)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"{where} is damaged, or is not an h5ad file: {error}") from None
     if cells.X is None or 0 in cells.shape:

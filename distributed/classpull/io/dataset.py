@@ -47,7 +47,7 @@ class Dataset:
     def training_places(self) -> np.ndarray:
         return np.arange(self.X.shape[0]) if self.test is None or self.test.all() else np.flatnonzero(~self.test)
 
-    def matched(self, layout: Layout | None, where: object) -> "Dataset":
+    def matched(self, layout: Layout | None, where: object) -> Dataset:
         """With the genes of a model's layout, in its order."""
         if self.annotated is None or layout is None or self.layout is None or self.layout.numeric == layout.features:
             return self
@@ -58,7 +58,7 @@ class Dataset:
         )
         return replace(self, X=self.X[:, wanted], annotated=self.annotated[:, wanted], notes=[*self.notes, *notes])
 
-    def training_part(self) -> "Dataset":
+    def training_part(self) -> Dataset:
         if self.test is None or self.test.all():
             return self
         count = int((~self.test).sum())

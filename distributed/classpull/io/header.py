@@ -83,4 +83,4 @@ def _is_data(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     # A spectrum can rise all the way too, but then so does the next one.
     second = np.diff([value for cell in below[0][:200] if not np.isnan(value := _number(cell))]) if below else steps
     axis = len(steps) >= 7 and abs(np.sign(steps).sum()) == len(steps) and abs(np.sign(second).sum()) < len(second) - 2
-    return bool(heads) and not (numbered or even or axis or np.mean(outside) >= 0.5)
+    return bool(heads) and not (numbered or even or axis or 2 * sum(map(bool, outside)) >= len(outside))

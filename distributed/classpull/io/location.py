@@ -22,7 +22,7 @@ class Location:
     path: str
 
     @classmethod
-    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+    def of(cls, where: str | os.PathLike[str] | Location) -> Location:
         """Local paths become absolute, because Ray's workers run in other directories."""
         if isinstance(where, Location):
             return where
@@ -34,7 +34,7 @@ class Location:
             raise InputError(f"Cannot open the {str(where).partition('://')[0]} URI: {error}") from None
         return cls(system, path.rstrip("/"))
 
-    def __truediv__(self, name: str) -> "Location":
+    def __truediv__(self, name: str) -> Location:
         return Location(self.system, f"{self.path}/{name}")
 
     def __str__(self) -> str:
@@ -67,7 +67,7 @@ class Location:
         """Whether nothing is here, or only an empty folder."""
         return not self.exists() or (self.is_folder() and not self.system.get_file_info(fs.FileSelector(self.path)))
 
-    def contains(self, other: "Location") -> bool:
+    def contains(self, other: Location) -> bool:
         same_system = self.system.type_name == other.system.type_name
         return same_system and PurePosixPath(other.path).is_relative_to(self.path)
 

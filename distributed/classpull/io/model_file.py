@@ -57,7 +57,7 @@ def read_model(where: Location) -> tuple[Model, dict[str, Any]]:
         newer = description["format_version"] > FORMAT_VERSION
     except safetensors.SafetensorError as error:
         raise InputError(f"{where} is truncated, or is not a model file ({error}).") from None
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise InputError(f"{where} is a safetensors file, but not a classpull model.") from None
     if newer:
         raise InputError(
@@ -70,6 +70,6 @@ def read_model(where: Location) -> tuple[Model, dict[str, Any]]:
             return migration.from_format_1(tensors), description
         if description["sha256"] == checksum(tensors, description):
             return rebuild(description["parts"], tensors), description
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise damaged from None
     raise damaged

@@ -24,11 +24,11 @@ class Dense(Part):
     def __call__(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
 
-    def before(self, mean: Tensor, std: Tensor) -> "Dense":
+    def before(self, mean: Tensor, std: Tensor) -> Dense:
         """The layer whose outputs are standardised by `mean` and `std`."""
         return Dense(self.weight / std[:, None], (self.bias - mean) / std)
 
-    def after(self, mean: Tensor, std: Tensor) -> "Dense":
+    def after(self, mean: Tensor, std: Tensor) -> Dense:
         """The layer that gives the same outputs for inputs that have been standardised."""
         return Dense(self.weight * std, self.bias + self.weight @ mean)
 
@@ -55,7 +55,7 @@ class Sizes:
     decoder: tuple[int, ...]
 
     @classmethod
-    def of_depth(cls, depth: int, width: int, latent: int) -> "Sizes":
+    def of_depth(cls, depth: int, width: int, latent: int) -> Sizes:
         """`depth` hidden layers in all, the code among them. With an even depth the encoder has one more."""
         return cls((width,) * (depth // 2), latent, (width,) * ((depth - 1) // 2))
 
@@ -73,7 +73,7 @@ class Autoencoder(Part):
     metric: Tensor | None = None  # the second paper's M (features, rank)
 
     @classmethod
-    def initial(cls, sizes: Sizes, width: int, n_classes: int, rng: Random) -> "Autoencoder":
+    def initial(cls, sizes: Sizes, width: int, n_classes: int, rng: Random) -> Autoencoder:
         """It has a head unless `n_classes` is 0."""
         encoder = _initial_layers([width, *sizes.encoder, sizes.latent], rng)
         decoder = _initial_layers([sizes.latent, *sizes.decoder, width], rng)
@@ -98,7 +98,7 @@ class Autoencoder(Part):
         """The classes' centres (classes, latent_size), blended for each row by the head's guess at its class."""
         return (self.logits(latents) * COMMITMENT).softmax(1) @ centres
 
-    def standardised(self, mean: Tensor, std: Tensor) -> "Autoencoder":
+    def standardised(self, mean: Tensor, std: Tensor) -> Autoencoder:
         """The same function, through latents that are standardised by `mean` and `std`."""
         return replace(
             self,

@@ -41,7 +41,7 @@ class Encoded(Part):
         sums = means + 1e-4 * self.summands
         return sums[:, :-1] / sums[:, -1:]
 
-    def extended(self, latents: Tensor, labels: Tensor, centres: Tensor) -> "Encoded":
+    def extended(self, latents: Tensor, labels: Tensor, centres: Tensor) -> Encoded:
         """With more labelled rows, and the centres of all."""
         latents, labels = torch.cat([self.latents, latents]), torch.cat([self.labels, labels])
         return replace(self, latents=latents, labels=labels, centres=centres)

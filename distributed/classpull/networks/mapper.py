@@ -42,7 +42,7 @@ class Mapper(Part):
     bounds: Tensor | None = None  # (2, latent_size)
 
     @classmethod
-    def of(cls, regressors: Regressors, encoded: Encoded, mapping: Mapping) -> "Mapper":
+    def of(cls, regressors: Regressors, encoded: Encoded, mapping: Mapping) -> Mapper:
         bounds = torch.stack(encoded.centres.aminmax(dim=0)) if mapping.bounded else None
         return cls(regressors, _pulling_centres(encoded, mapping), bounds)
 

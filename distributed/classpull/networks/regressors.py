@@ -25,7 +25,7 @@ class Regressors(Part):
     offset: Tensor  # (s,)
 
     @classmethod
-    def initial(cls, features: range, latent_size: int, seed: int) -> "Regressors":
+    def initial(cls, features: range, latent_size: int, seed: int) -> Regressors:
         draws = torch.stack([Random(seed, "regressor", index=s).normal(UNITS, latent_size + 2) for s in features])
         return cls(
             draws[..., 2:] / latent_size**0.5, draws[..., 0] / 2, draws[..., 1] / UNITS, draws.new_zeros(len(draws))

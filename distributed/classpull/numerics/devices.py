@@ -14,7 +14,7 @@ from classpull.errors import InputError
 
 CPU = torch.device("cpu")
 WORK_A_THREAD = 40_000_000
-"""Rows times the bytes of a mean tensor of weights. With less, threads mostly wait for each other, and far longer if busy."""
+"""Rows times the bytes of a mean tensor of weights. With less, a step's threads mostly wait for each other."""
 
 
 def pick_device(name: str) -> torch.device:

@@ -36,7 +36,7 @@ class Evidence:
     span: Span | None = None  # what makes the shorter coordinates
 
     @classmethod
-    def of(cls, rows: Rows, known: Tensor, unknown: Tensor, seed: int, most: int = VALIDATED_ROWS) -> "Evidence":
+    def of(cls, rows: Rows, known: Tensor, unknown: Tensor, seed: int, most: int = VALIDATED_ROWS) -> Evidence:
         """Of labelled rows, their features, and the features of unlabelled rows. At `most` this many are validated."""
         weighty = np.flatnonzero(np.isin(rows.numbers, rows.by_weight(seed).numbers))
         validated = weighty[even_sample(rows.labels[weighty], most, seed)]

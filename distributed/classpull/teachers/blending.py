@@ -60,7 +60,7 @@ def blend(teachers: Sequence[Teacher], evidence: Evidence, unlabelled: Tensor) -
     alone = min((loss for loss, (_, power), _ in options if not power), default=1.0)
     n = len(truth) or math.inf
     gain = 1 - (least + LUCK / n) / (alone + LUCK / n)
-    if gain <= max(LEAST_GAIN, min(4 / n, 0.15)) or alone - least <= LUCK / n:
+    if gain <= max(LEAST_GAIN, min(4 / n, 0.15)) or alone - least <= LUCK / 2 / n:
         return Blend(average, plain, 0.0)
     assert plain.unlabelled is not None and other.unlabelled is not None
     held_out = _product(plain.held_out, other.held_out, powers)
@@ -77,7 +77,7 @@ def _vote(opinions: Sequence[Opinion], evidence: Evidence) -> Opinion:
     n = max(1, len(evidence.truth))
     losses = np.array([brier(opinion.held_out, evidence.truth) for opinion in opinions]) + LUCK / n
     votes = (losses.min() / losses) ** np.clip(n / 15, 2, 10)
-    best = [i for i in np.argsort(losses, kind="stable")[:MOST_VOTERS] if votes[i] >= 0.1]
+    best = [i for i in np.argsort(losses, kind="stable")[:MOST_VOTERS].tolist() if votes[i] >= 0.1]
     voters = [(opinions[i], float(votes[i] / votes[best].sum())) for i in best]
 
     def predict(rows: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ class Forecast(Part):
     accuracy: float
 
     @classmethod
-    def of(cls, held_out: Tensor, accuracy: float, labels: Tensor, n_groups: int) -> "Forecast":
+    def of(cls, held_out: Tensor, accuracy: float, labels: Tensor, n_groups: int) -> Forecast:
         """A few rows never prove perfection, and the best of many candidates beats guessing a little by luck."""
         guessing = int(labels.bincount().max()) / len(labels)
         lead = (accuracy - guessing) * n_groups / (n_groups + 1)

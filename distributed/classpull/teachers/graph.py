@@ -46,7 +46,7 @@ class Graph:
     strengths: Tensor  # (edges,)
 
     @classmethod
-    def of(cls, points: Tensor) -> "Graph":
+    def of(cls, points: Tensor) -> Graph:
         distances, found = nearest(points, min(NEIGHBOURS, len(points) - 1))
         strengths = (-4 * distances.square() / (distances[:, -1:].square() + 1e-12)).exp().flatten().repeat(2)
         own = torch.arange(len(points), device=points.device).repeat_interleave(found.shape[1])

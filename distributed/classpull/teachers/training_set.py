@@ -64,7 +64,7 @@ class TrainingSet(Part):
     def labelled_share(self) -> float:
         return len(self.labelled) / (len(self.labelled) + len(self.extras))
 
-    def shard(self, rank: int, world: int) -> "TrainingSet":
+    def shard(self, rank: int, world: int) -> TrainingSet:
         """What one of several workers trains on: every world-th row, or all of a few.
 
         The first worker also gets the validation rows.
@@ -83,7 +83,7 @@ class TrainingSet(Part):
             guesses=None if self.guesses is None else self.guesses[extras].contiguous(),
         )
 
-    def within(self, basis: Tensor | None, spanning: int) -> "TrainingSet":
+    def within(self, basis: Tensor | None, spanning: int) -> TrainingSet:
         """In the coordinates of `basis` (rank, width), which stands for the span of this many rows."""
         if basis is None:
             return self
@@ -92,7 +92,7 @@ class TrainingSet(Part):
         whole = basis if self.basis is None else basis @ self.basis
         return replace(self, labelled=labelled, extras=extras, basis=whole, gap=gap, n_features=spanning)
 
-    def extended(self, extras: Tensor, guesses: Tensor) -> "TrainingSet":
+    def extended(self, extras: Tensor, guesses: Tensor) -> TrainingSet:
         assert self.guesses is not None
         return replace(self, extras=torch.cat([self.extras, extras]), guesses=torch.cat([self.guesses, guesses]))
 

@@ -22,7 +22,7 @@ class View(Part):
     axes: Tensor | None = None  # (width, features)
 
     @classmethod
-    def of(cls, rows: Rows, choice: Choice, most_axes: int | None, many: int, seed: int) -> "View":
+    def of(cls, rows: Rows, choice: Choice, most_axes: int | None, many: int, seed: int) -> View:
         """With `many` unlabelled rows, a sample shows the leading axes well, and the rest would only cost time.
 
         Features that the labels have weighed are kept whole, because their validation has to weigh them again.

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from classpull.recipes import CENTROID, Recipe
 FIRST_LOOK = 0.15
 """The share of the training steps that the first rung takes."""
 RUNGS = 3
-Trainable = TypeVar("Trainable", Learning, Mapping)
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class Trials:
         )
 
 
-def _short(part: Trainable) -> Trainable:
+def _short[T: (Learning, Mapping)](part: T) -> T:
     return replace(part, schedule=replace(part.schedule, steps=math.ceil(part.schedule.steps * FIRST_LOOK)))
 
 

@@ -56,7 +56,7 @@ def on_private_ray(work: Callable[[Any], Any], config: RayConfig, progress: Prog
             del job
             while (message := pickle.load(child.stdout))[0] == "progress":
                 progress(*message[1])
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             raise ClusterError(f"The private Ray died. Its last words:\n{log.read_text()[-2000:]}") from None
         finally:
             with suppress(BrokenPipeError):

@@ -39,7 +39,7 @@ class Tables:
     file: TableFile | None = None
 
     @classmethod
-    def of(cls, source: TableFile | Dataset, room: Room) -> "Tables":
+    def of(cls, source: TableFile | Dataset, room: Room) -> Tables:
         if not isinstance(source, TableFile):
             return cls(_small_blocks(Dataset.copy(source, _deep_copy=True)), lambda block: iter([widened(block)]), room)
         if isinstance(parts := source.content, parquet.Parts) and parts.are_alike and len(parts.types) <= WIDE:
