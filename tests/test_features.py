@@ -6,10 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from torch.nn import functional as F
 
 from classpull import stages
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
+from classpull.features import signal
 from classpull.features.image import warp
 from classpull.features.span import Span, small_basis
 from classpull.numerics.devices import CPU
@@ -73,3 +75,13 @@ def test_the_small_basis_holds_the_telling_direction_that_the_leading_axes_miss(
     assert (len(plain), len(basis)) == (5, 8)
     assert plain[:, -1].norm() < 0.1 and basis[:, -1].norm() > 0.999
     torch.testing.assert_close(basis @ basis.T, torch.eye(8), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("length", "channels"), [(16, 1), (206, 3), (601, 1), (3001, 2)])
+def test_a_signals_filters_and_bands_are_torchs_own(length, channels):
+    rng = Random(0, "test")
+    signals, filters = rng.normal(5, length, channels).transpose(1, 2), rng.normal(4, channels, 5)
+    torch.testing.assert_close(signal._filtered(signals, filters, 2, 3), F.conv1d(signals, filters, None, 2, 0, 3))
+    power = torch.fft.rfft(signals).abs()[..., 1:].square()
+    pooled = F.adaptive_avg_pool1d(power, min(signal.POSITIONS, length // 2))
+    torch.testing.assert_close(signal._bands(signals), pooled.flatten(1) ** 0.25)

@@ -181,3 +181,9 @@ def with_many_labels(recipe: Recipe) -> Recipe:
             criterion=recipe.learning.criterion or validation_loss,
         ),
     )
+
+
+def for_many_rows(recipe: Recipe) -> Recipe:
+    """Large batches bring little noise of their own."""
+    schedule = replace(recipe.learning.schedule, weight_decay=0.3)
+    return replace(recipe, learning=replace(recipe.learning, schedule=schedule, gap_share=0.7))

@@ -66,7 +66,7 @@ class Derivatives(SignalFeatures):
         half = min(max(3, self.length // 50), (self.length - 1) // 2)
         fit = np.linalg.pinv(np.vander(np.arange(-half, half + 1), 3, increasing=True))[1:, None]
         rows = _standard(signals).flatten(0, 1)[:, None]
-        slopes = F.conv1d(rows, on(fit, rows).to(rows.dtype), stride=max(1, half // 3))
+        slopes = _filtered(rows, on(fit, rows).to(rows.dtype), max(1, half // 3))
         return slopes.view(len(signals), self.channels, 2, -1).transpose(1, 2).flatten(1)
 
     def fitted(self, signals: Tensor) -> SignalFeatures:
@@ -102,8 +102,8 @@ class Convolutions(SignalFeatures):
             dilation = int(max(1, (self.length - 1) / (TAPS - 1)) ** (scale / (SCALES - 1)))
             smooth = F.avg_pool1d(signals, 1 + dilation // 3, 1)  # or far-apart taps would see mostly noise
             stride = max(1 + dilation // 4, self.length // POSITIONS)
-            pad = TAPS // 2 * dilation
-            found.append(F.conv1d(smooth.diff(n=order, dim=2), filters[order, scale], None, stride, pad, dilation))
+            padded = F.pad(smooth.diff(n=order, dim=2), (TAPS // 2 * dilation,) * 2)
+            found.append(_filtered(padded, filters[order, scale], stride, dilation))
         return found
 
     def describe(self, signals: Tensor) -> Tensor:
@@ -171,9 +171,20 @@ class Signal:
         return raw.fitted(raw.signals(raw.units(rows))).normalised(sampled(rows, 128, 0))
 
 
+def _filtered(signals: Tensor, filters: Tensor, stride: int, dilation: int = 1) -> Tensor:
+    """`F.conv1d` as a product, since a GPU's convolutions round to ten bits and plan each new shape afresh."""
+    windows = signals.unfold(2, (filters.shape[2] - 1) * dilation + 1, stride)[..., ::dilation]
+    return filters.flatten(1)[None] @ windows.transpose(2, 3).flatten(1, 2)
+
+
 def _bands(signals: Tensor) -> Tensor:
-    power = torch.fft.rfft(signals).abs()[..., 1:].square()
-    return F.adaptive_avg_pool1d(power, min(POSITIONS, power.shape[2])).flatten(1) ** 0.25
+    power = torch.fft.rfft(signals.flatten(0, 1).contiguous()).abs()[:, 1:].square()
+    count, bands = power.shape[1], min(POSITIONS, power.shape[1])
+    starts, stops = np.arange(bands) * count // bands, -(np.arange(1, bands + 1) * -count // bands)
+    places = starts[:, None] + np.arange((stops - starts).max())
+    shares = (places < stops[:, None]) / (stops - starts)[:, None]
+    means = (power[:, on(places.clip(max=count - 1), power)] * on(shares, power).to(power.dtype)).sum(2)
+    return means.view(len(signals), -1) ** 0.25
 
 
 def _standard(signals: Tensor) -> Tensor:

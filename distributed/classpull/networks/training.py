@@ -21,8 +21,6 @@ from classpull.numerics.sampling import Random, sampled, stream_seed
 from classpull.teachers.calibration import FOR_LOGITS, best_sharpness, brier
 from classpull.teachers.training_set import TrainingSet
 
-NOISE = 0.4
-"""The automatic noise, as a share of the usual gap between neighbours."""
 SMALL_STEP = 10_000_000
 """Rows times weights. On a CPU, a smaller step would lose more by casting to bfloat16 than it gains."""
 
@@ -49,7 +47,8 @@ class Learning:
     sizes: Sizes
     schedule: Schedule
     noise: float | None = None
-    """Its deviation, on the encoder's input. None: by the gaps between rows."""
+    """Its deviation, on the encoder's input. None: `gap_share` of the usual gap between neighbours."""
+    gap_share: float = 0.4
     terms: Terms = field(default_factory=Terms)
     metric_rank: int = 16
     labelled_share: float | None = None
@@ -103,7 +102,8 @@ class Training:
         self.rows, self.extras = data.labelled.to(self.low), data.extras.to(self.low)
         width, self.noise = data.labelled.shape[1], None
         # With few features, noise only blurs.
-        if noise := NOISE * min(1, data.n_features / 300) * data.gap if learning.noise is None else learning.noise:
+        automatic = learning.gap_share * min(1, data.n_features / 300) * data.gap
+        if noise := automatic if learning.noise is None else learning.noise:
             # It is drawn once, because fresh normal numbers would cost more than a step's products.
             rng, count = Random(seed, "noise", device), max(64, min(4096, (1 << 22) // width))
             strengths = 2 * noise * rng.uniform(count, 1)

@@ -17,6 +17,7 @@ from classpull.errors import InputError
 from classpull.estimators.base import Prepared
 from classpull.estimators.centroid import CentroidTransformer
 from classpull.io.location import Location
+from classpull.planning import Shape
 from classpull.progress import display
 from classpull.tuning.space import Space, checked_space, default_space
 from classpull.tuning.study import Record, quiet_study
@@ -58,7 +59,8 @@ def tune(
     if (trials is not None and trials < 1) or (minutes is not None and minutes <= 0):
         raise InputError(f"The budget should be positive, but trials={trials} and minutes={minutes}.")
     estimator, prepared, shared = _prepared(X, y, estimator, groups, X_unlabeled)
-    space = default_space(estimator.settings()) if space is None else checked_space(space, shared.settings)
+    shape = Shape.of(shared.rows)
+    space = default_space(estimator.settings(), shape) if space is None else checked_space(space, shared.settings)
     if shared.settings != estimator.settings():  # the depth is "auto"
         space = {"depth": list(DEPTHS)} | space
     ray = ray or shared.settings.ray or RayConfig()

@@ -44,17 +44,19 @@ class Trials:
             return {"rung": rung, "score": float(by_row.mean()), "layers": layers, "by_row": kept}
 
         short = replace(recipe, learning=_short(recipe.learning), mapping=recipe.mapping and _short(recipe.mapping))
-        yield result(1, self._scores(0, short))
-        yield result(2, first := self._scores(0, recipe))
-        yield result(3, np.concatenate([first, self._scores(1, recipe)]))
+        yield result(1, _scores(self, 0, short))
+        yield result(2, first := _scores(self, 0, recipe))
+        yield result(3, np.concatenate([first, _scores(self, 1, recipe)]))
 
-    def _scores(self, split: int, recipe: Recipe) -> np.ndarray:
-        # What comes before the autoencoder is the same for every trial with these features and this teaching.
-        prepared, held = _prepared(self, split, replace(recipe, learning=CENTROID.learning, mapping=None))
-        run = pipeline.Run()
-        return validation.scores(
-            pipeline.learn(run, prepared, replace(recipe, advises=False)), run.engine.get(prepared.source.rows), held
-        )
+
+@lru_cache(maxsize=32)
+def _scores(trials: Trials, split: int, recipe: Recipe) -> np.ndarray:
+    """They are kept, because a search of a small space often proposes the same settings again."""
+    # What comes before the autoencoder is the same for every trial with these features and this teaching.
+    prepared, held = _prepared(trials, split, replace(recipe, learning=CENTROID.learning, mapping=None))
+    run = pipeline.Run()
+    model = pipeline.learn(run, prepared, replace(recipe, advises=False))
+    return validation.scores(model, run.engine.get(prepared.source.rows), held)
 
 
 def _short[T: (Learning, Mapping)](part: T) -> T:
