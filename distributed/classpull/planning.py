@@ -144,7 +144,7 @@ def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
         recipe = recipes.without_labels(recipe)
     elif shape.labelled > recipes.MANY_LABELS:
         recipe = recipes.with_many_labels(recipe)
-        if shape.labelled >= recipes.MANY_ROWS and not settings.preset:
+        if shape.labelled >= recipes.MANY_ROWS and recipe.learning.schedule.one_cycle:  # a preset stays as it is
             recipe = recipes.for_many_rows(recipe)
     if (scaling := settings.value("scaling", None)) is not None:
         if not (chosen := tuple(candidate for candidate in candidates if candidate.name == scaling)):
