@@ -1,4 +1,4 @@
-"""Fit, transform, evaluate and tune, for both methods, through every interface, on four shapes of input.
+"""Each command, for both methods, through every interface, on four shapes of input.
 
 Each figure is a fresh process, from launch to exit, with the peak PSS of all its processes. Name the inputs to run.
 Set ONLY to a regular expression over "action method interface" to run part of the grid.
@@ -23,6 +23,9 @@ TRIALS = 4
 PYTHON = {
     "fit": "classpull.{estimator}().fit(X, y).save('{out}/model.safetensors')",
     "transform": "classpull.load('{model}').transform(X)",
+    "predict": "classpull.load('{model}').trust(X)",
+    "suggest": "classpull.suggest(X, y.where(y.index % 2 == 0), 20, transformer=classpull.{estimator}())",
+    "audit": "classpull.audit(X, y, transformer=classpull.{estimator}())",
     "evaluate": "classpull.evaluate(X, y, classpull.{estimator}()).save('{out}')",
     "tune": f"classpull.tune(X, y, classpull.{{estimator}}(), trials={TRIALS})",
 }
@@ -38,7 +41,9 @@ def command(action, method, interface, data, model, out, submit):
         ]
     words = [action, data, "--label", "label", "--method", method, "--out", out]
     words += ["--trials", TRIALS] if action == "tune" else []
-    if action == "transform":
+    if action in ("suggest", "audit"):
+        words[1], words[-1] = f"{data}.half.parquet" if action == "suggest" else data, f"{out}/rows.parquet"
+    if action in ("transform", "predict"):
         words = [action, model, data, "--out", f"{out}/mapped.parquet"]
     if interface == "job":
         return [*submit, *COMMAND[1:], *words]
@@ -59,7 +64,9 @@ def grid(name, options):
     )
     with tempfile.TemporaryDirectory() as folder:
         data = f"{folder}/data.parquet"
-        pd.DataFrame(X).add_prefix("x").assign(label=y).to_parquet(data, row_group_size=50_000)
+        table = pd.DataFrame(X).add_prefix("x").assign(label=y)
+        table.to_parquet(data, row_group_size=50_000)
+        table.assign(label=table.label.where(table.index % 2 == 0)).to_parquet(f"{data}.half.parquet")
         for interface in ("python", "command", "private", "job"):
             cells = [
                 cell

@@ -1,8 +1,8 @@
 """The m-AE's rivals on its tables and splits. Writes rivals.json, for `classpull reproduce m-ae --rivals`.
 
-metric-learn fails on current scikit-learn, so ITML runs in an environment of its own:
+metric-learn fails on current scikit-learn, so ITML runs in an older environment of its own:
 
-    python -m venv .venv-itml && .venv-itml/bin/pip install -r benchmarks/itml-requirements.txt
+    python3.13 -m venv .venv-itml && .venv-itml/bin/pip install -r benchmarks/itml-requirements.txt
 """
 
 import json

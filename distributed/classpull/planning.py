@@ -123,16 +123,19 @@ def _with_metric(learning: Learning, weight: float) -> Learning:
 def _schedule(usual: Schedule, settings: Settings, shape: Shape, streamed_share: float) -> Schedule:
     """It is the same for any number of workers. Many rows get batches that are worth sharing out."""
     rows, batch_size, rate = shape.labelled + shape.unlabelled, usual.batch_size, usual.learning_rate
-    steps = min(8000, max(usual.steps, 30 * rows // 256))
-    if (shape.labelled >= recipes.MANY_ROWS or shape.streamed) and usual.one_cycle and settings.batch_size == "auto":
-        steps, batch_size = max(usual.steps, steps // 8), 8 * batch_size
-        rate *= 2 if shape.columns > recipes.MANY_COLUMNS else 4
+    steps, decay = min(8000, max(usual.steps, 30 * rows // 256)), usual.weight_decay
+    free, wide = usual.one_cycle and settings.batch_size == "auto", shape.columns > recipes.MANY_COLUMNS
+    if free and (shape.labelled >= recipes.MANY_ROWS or shape.streamed):
+        steps, batch_size, rate = max(usual.steps, steps // 8), 8 * batch_size, rate * (2 if wide else 4)
+    elif free and wide and shape.labelled >= recipes.AMPLE_LABELS and settings.label_weight != 0:
+        # Wide inputs are slow to pass over, and with more decay fewer passes learn as much.
+        steps, batch_size, rate, decay = max(usual.steps, steps // 5), 2 * batch_size, 2.5 * rate, recipes.STRONG_DECAY
     batch_size = settings.value("batch_size", batch_size)
     if (epochs := settings.value("epochs", None)) is not None:
         steps = epochs * math.ceil(rows / batch_size)
     if shape.streamed:  # every row is seen at least once
         steps = max(steps, math.ceil(1.02 * shape.streamed / (streamed_share * batch_size)))
-    rate, decay = settings.value("learning_rate", rate), settings.value("weight_decay", usual.weight_decay)
+    rate, decay = settings.value("learning_rate", rate), settings.value("weight_decay", decay)
     return replace(usual, steps=steps, batch_size=batch_size, learning_rate=rate, weight_decay=decay)
 
 

@@ -70,7 +70,8 @@ PHOTO_SIDE = 32
 GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whitening=0.5))
 
 FEW_ROWS, FEW_LABELS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 1000, 16, 64, 64
-MANY_ROWS, MANY_COLUMNS = 100_000, 200
+AMPLE_LABELS, MANY_ROWS, MANY_COLUMNS = 40_000, 100_000, 200
+STRONG_DECAY = 0.3
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
 
@@ -185,5 +186,5 @@ def with_many_labels(recipe: Recipe) -> Recipe:
 
 def for_many_rows(recipe: Recipe) -> Recipe:
     """Large batches bring little noise of their own."""
-    schedule = replace(recipe.learning.schedule, weight_decay=0.3)
+    schedule = replace(recipe.learning.schedule, weight_decay=STRONG_DECAY)
     return replace(recipe, learning=replace(recipe.learning, schedule=schedule, gap_share=0.7))
