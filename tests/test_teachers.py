@@ -1,5 +1,7 @@
 """Held-out opinions, the graph, and who gets a say."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -19,7 +21,7 @@ from classpull.teachers.base import Evidence
 from classpull.teachers.blending import _toward_own_shares, blend
 from classpull.teachers.graph import Graph, spread_labels
 from classpull.teachers.view import View
-from helpers import blobs, quick, recipe_for
+from helpers import blobs, quick, recipe_for, run_python
 
 
 def blended(X, y, unlabelled):
@@ -105,3 +107,14 @@ def test_among_many_labels_the_unlabelled_rows_still_shape_the_classes(monkeypat
     assert used == 600 and training.n_extras == 128
     assert training.extras.grad.any(1).sum() > 100  # all that were drawn, less the repeats
     assert (data.guesses.argmax(1).numpy() == np.repeat([0, 1], 300)).mean() > 0.95
+
+
+def test_k_means_runs_quietly_after_a_fit_to_many_unlabelled_rows():
+    """A library that brings its own OpenMP build of OpenBLAS would stop scikit-learn from limiting SciPy's."""
+    code = (
+        "import numpy as np; from classpull import CentroidTransformer as T; from sklearn.cluster import KMeans;"
+        "X = np.random.default_rng(0).random((6000, 300), 'f');"
+        "T(epochs=1, regressor_steps=1).fit(X[:40], np.arange(40) % 2, X); KMeans(10, max_iter=2).fit(X)"
+    )
+    done = run_python(code, env=os.environ | {"OMP_NUM_THREADS": "2"})
+    assert done.stdout + done.stderr == ""

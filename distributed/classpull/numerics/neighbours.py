@@ -1,13 +1,14 @@
 """Nearest neighbours: exact on a GPU or where that is cheap, and otherwise through an inverted index."""
 
-from typing import Any
+import math
 
 import torch
 from torch import Tensor
 
-from classpull.numerics.algebra import squared_distances
+from classpull.numerics.algebra import by_batch, class_means, squared_distances
+from classpull.numerics.sampling import sampled
 
-EXACT_ROWS = 5000
+EXACT_ROWS, PROBES = 5000, 12
 
 
 def nearest(points: Tensor, count: int, some: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -26,12 +27,27 @@ def nearest(points: Tensor, count: int, some: Tensor | None = None) -> tuple[Ten
 
 
 def _approximate(points: Tensor, count: int) -> Tensor:
-    """Where the index finds too few, the last one is repeated."""
-    import faiss  # slow to load, and needed only for many rows
+    """Each point searches the few K-means cells that are nearest to it. If they hold too few, one is repeated."""
+    size = math.isqrt(len(points))
+    centres = sampled(some := sampled(points, 50 * size, 0), size, 0)
+    for _ in range(10):
+        homes = squared_distances(some, centres).argmin(1)
+        centres = class_means(some, homes, size).where(homes.bincount(minlength=size)[:, None] > 0, centres)
+    probed = by_batch(lambda part: squared_distances(part, centres).topk(PROBES, largest=False).indices, points)
+    members, askers = (_by_cell(cells, size) for cells in (probed[:, :1], probed))
 
-    index: Any = faiss.index_factory(points.shape[1], f"IVF{int(len(points) ** 0.5)},Flat")
-    index.nprobe, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 12, 1, 50
-    index.train(points.numpy())
-    index.add(points.numpy())
-    found = torch.from_numpy(index.search(points.numpy(), count)[1])
+    least, found = points.new_full((len(points), count), torch.inf), probed.new_full((len(points), count), -1)
+    for inside, asking in zip(members, askers, strict=True):
+        for part in asking.split(max(1, (1 << 22) // len(inside))) if len(inside) else ():
+            distances = torch.cat([least[part], squared_distances(points[part], points[inside])], 1)
+            least[part], best = distances.topk(count, largest=False)
+            kept, new = found[part].gather(1, best.clamp(max=count - 1)), inside[(best - count).clamp(min=0)]
+            found[part] = kept.where(best < count, new)
     return found.where(found >= 0, found.gather(1, (found >= 0).sum(1, keepdim=True) - 1))
+
+
+def _by_cell(cells: Tensor, size: int) -> tuple[Tensor, ...]:
+    """From each point's cells (n, k) to each cell's points."""
+    return (cells.flatten().argsort(stable=True) // cells.shape[1]).split(
+        cells.flatten().bincount(minlength=size).tolist()
+    )
