@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
+from threadpoolctl import threadpool_limits
 
 from classpull.numerics.algebra import principal_axes
 from classpull.numerics.devices import view
@@ -185,8 +187,16 @@ def side_by_side(contests: Mapping[str, tuple]) -> dict[str, tuple[np.ndarray, f
             began = time.perf_counter()
             found[name] = predictions(*contests[name]), time.perf_counter() - began
 
-    fits, threads = dict.fromkeys(fit for fit, *_ in contests.values()), min(MOST_AT_ONCE, torch.get_num_threads())
-    # The filters are the whole process's, so they are put back once more after the last thread has ended.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
-        list((pool.map if threads > 1 else map)(take_turns, fits))
+    fits, cores = dict.fromkeys(fit for fit, *_ in contests.values()), torch.get_num_threads()
+    if cores == 1:
+        list(map(take_turns, fits))
+    else:
+        each = -(-cores // MOST_AT_ONCE)
+        # Warning filters and BLAS's threads are the whole process's, so they are put back after the last thread ends.
+        with (
+            warnings.catch_warnings(action="ignore"),
+            threadpool_limits(each, "blas"),
+            ThreadPoolExecutor(cores // each, initializer=partial(threadpool_limits, each, "openmp")) as pool,
+        ):
+            list(pool.map(take_turns, fits))
     return {name: found[name] for name in contests}

@@ -15,7 +15,8 @@ from classpull.numerics.algebra import by_batch
 from classpull.teachers.base import Evidence, Opinion, Teacher
 from classpull.teachers.calibration import brier
 
-MOST_VOTERS = 5
+MOST_VOTERS, COSTLY_ROWS = 5, 1500
+"""Past this many labels each voter takes long to solve for, and two do as well."""
 POWERS = list(product((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), (0.0, 0.25, 0.5, 1.0, 1.5, 2.0)))
 """On the average opinion, and on one that knows only the unlabelled rows."""
 LEAST_GAIN = 0.03
@@ -77,7 +78,8 @@ def _vote(opinions: Sequence[Opinion], evidence: Evidence) -> Opinion:
     n = max(1, len(evidence.truth))
     losses = np.array([brier(opinion.held_out, evidence.truth) for opinion in opinions]) + LUCK / n
     votes = (losses.min() / losses) ** np.clip(n / 15, 2, 10)
-    best = [i for i in np.argsort(losses, kind="stable")[:MOST_VOTERS].tolist() if votes[i] >= 0.1]
+    most = MOST_VOTERS if len(evidence.rows) <= COSTLY_ROWS else 2
+    best = [i for i in np.argsort(losses, kind="stable")[:most].tolist() if votes[i] >= 0.1]
     voters = [(opinions[i], float(votes[i] / votes[best].sum())) for i in best]
 
     def predict(rows: Tensor) -> Tensor:
