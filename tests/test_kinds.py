@@ -11,14 +11,14 @@ import torch
 from scipy.ndimage import zoom
 from sklearn.datasets import load_digits
 
-from classpull import InputError, evaluate, load
+from classpull import CentroidTransformer, InputError, evaluate, load, stages
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
 from classpull.features.choice import choose_features
 from classpull.features.image import common_patches, patch_maps
 from classpull.numerics.devices import CPU
 from classpull.recipes import SIGNALS
-from helpers import blobs, bursts, counts, quick, spectra
+from helpers import blobs, bursts, counts, quick, recipe_for, spectra
 
 
 def accuracy(estimator, X, y, known):
@@ -124,3 +124,10 @@ def test_an_h5ad_file_from_fit_to_an_h5ad_file(cli):
     )
     assert mapped.obs.donor.tolist() == obs.donor.tolist() and pd.read_csv("d.csv").cell[3] == "cell3"
     assert "Did you mean 'kind'" in cli("fit a.h5ad --label kinds --out other", code=2)
+
+
+def test_a_roughly_smooth_table_of_many_classes_is_not_taken_for_a_series():
+    rng, y = np.random.default_rng(0), np.arange(60) % 20
+    cells = rng.normal(size=(20, 305))[y] + 1.5 * rng.normal(size=(60, 305))
+    rows = Rows.of(np.lib.stride_tricks.sliding_window_view(cells, 4, 1).mean(2), y)
+    assert stages.fit_features(rows, recipe_for(CentroidTransformer(), rows))[1] not in ("convolutions", "spectrum")

@@ -18,6 +18,8 @@ from classpull.numerics.sampling import Random, sampled
 SHORTEST = 16
 SMOOTH, ROUGH = 0.2, 0.35
 """Neighbouring columns differ by this share of what unrelated ones would: surely a signal, and surely none."""
+DOUBT = 1.1
+"""The handicap of any signal features where the columns may be no signal."""
 ALIKE = 0.05
 """Spectra differ from their mean by less than this share of their variance, and series by more."""
 SCALES, KERNELS, TAPS, THRESHOLDS = 7, 48, 9, 4
@@ -152,7 +154,9 @@ class Signal:
             return math.inf
         cells = rows.where(~rows.isnan(), stats.mean.to(rows.dtype))[:, None, start : start + length]
         alike = float(_standard(cells).var(0, correction=0).mean()) < ALIKE
-        prior = (self.for_spectra if alike else self.for_series) * (1 if roughness < SMOOTH else 1.5)
+        # Rougher columns may be a table of related measures, whose places matter. There validation alone decides.
+        sureness = float(np.clip((SMOOTH - roughness) / 0.05, 0, 1))
+        prior = (self.for_spectra if alike else self.for_series) ** sureness * DOUBT ** (1 - sureness)
         return prior ** min(1, 50 / len(rows))
 
     def fit(self, stats: ColumnStats, rows: Tensor) -> Features:
