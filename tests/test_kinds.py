@@ -11,14 +11,14 @@ import torch
 from scipy.ndimage import zoom
 from sklearn.datasets import load_digits
 
-from classpull import CentroidTransformer, InputError, evaluate, load, stages
+from classpull import InputError, evaluate, load
 from classpull.data.rows import Rows
 from classpull.data.statistics import ColumnStats
 from classpull.features.choice import choose_features
 from classpull.features.image import common_patches, patch_maps
 from classpull.numerics.devices import CPU
 from classpull.recipes import SIGNALS
-from helpers import blobs, bursts, counts, quick, recipe_for, spectra
+from helpers import blobs, bursts, counts, quick, spectra
 
 
 def accuracy(estimator, X, y, known):
@@ -126,8 +126,9 @@ def test_an_h5ad_file_from_fit_to_an_h5ad_file(cli):
     assert "Did you mean 'kind'" in cli("fit a.h5ad --label kinds --out other", code=2)
 
 
-def test_a_roughly_smooth_table_of_many_classes_is_not_taken_for_a_series():
-    rng, y = np.random.default_rng(0), np.arange(60) % 20
-    cells = rng.normal(size=(20, 305))[y] + 1.5 * rng.normal(size=(60, 305))
-    rows = Rows.of(np.lib.stride_tricks.sliding_window_view(cells, 4, 1).mean(2), y)
-    assert stages.fit_features(rows, recipe_for(CentroidTransformer(), rows))[1] not in ("convolutions", "spectrum")
+@pytest.mark.parametrize(("window", "favoured"), [(4, False), (20, True)])
+def test_convolutions_are_favoured_only_where_columns_are_surely_a_signal(window, favoured):
+    cells = np.lib.stride_tricks.sliding_window_view(np.random.default_rng(0).normal(size=(60, 320)), window, 1).mean(2)
+    rows, convolutions = Rows.of(cells, np.arange(60) % 20), next(s for s in SIGNALS if s.name == "convolutions")
+    handicap = convolutions.handicap(ColumnStats.of(rows, CPU), rows.tensor(CPU))
+    assert handicap < 0.5 if favoured else 1 < handicap < 1.2
