@@ -10,10 +10,11 @@ from sklearn.datasets import make_moons
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from classpull import CentroidTransformer, MahalanobisAutoencoder, evaluate
 from classpull.evaluation import first_paper, second_paper
-from classpull.evaluation.classifiers import JUDGES, PEERS, predictions
+from classpull.evaluation.classifiers import JUDGES, PEERS, predictions, side_by_side
 from classpull.evaluation.protocol import _folds
 from classpull.io.dataset import Dataset
 from helpers import blobs, quick
@@ -190,3 +191,13 @@ def test_reproduce_m_ae_reports_all_four_combinations(cli, monkeypatch):
     cli("reproduce m-ae --out report --data tables --splits 1")
     means = json.loads(Path("report/metrics.json").read_text())["means"]
     assert len(means) == 4 and all(found["auc"] > 0.95 for found in means.values())
+
+
+def test_classifiers_side_by_side_answer_as_they_do_in_turn():
+    (X, y), X_test = blobs([40] * 3, 200, gap=3), blobs([40] * 3, 200, seed=1, gap=3)[0]
+    contests = {name: (fit, X, y, X_test) for name, fit in (JUDGES | PEERS).items()}
+    with threadpool_limits(2, "openmp"):
+        found = side_by_side(contests)
+    assert list(found) == list(contests)
+    for name, contest in contests.items():
+        assert (found[name][0] == predictions(*contest)).mean() > 0.98, name

@@ -27,7 +27,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC, LinearSVC
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from classpull.numerics.algebra import principal_axes
 from classpull.numerics.devices import view
@@ -191,12 +191,14 @@ def side_by_side(contests: Mapping[str, tuple]) -> dict[str, tuple[np.ndarray, f
     if cores == 1:
         list(map(take_turns, fits))
     else:
-        each = -(-cores // MOST_AT_ONCE)
+        each, libraries = -(-cores // MOST_AT_ONCE), ThreadpoolController()
         # Warning filters and BLAS's threads are the whole process's, so they are put back after the last thread ends.
         with (
             warnings.catch_warnings(action="ignore"),
-            threadpool_limits(each, "blas"),
-            ThreadPoolExecutor(cores // each, initializer=partial(threadpool_limits, each, "openmp")) as pool,
+            libraries.limit(limits=each, user_api="blas"),
+            ThreadPoolExecutor(
+                cores // each, initializer=partial(libraries.limit, limits=each, user_api="openmp")
+            ) as pool,
         ):
             list(pool.map(take_turns, fits))
     return {name: found[name] for name in contests}
