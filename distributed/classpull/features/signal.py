@@ -182,6 +182,7 @@ def _filtered(signals: Tensor, filters: Tensor, stride: int, dilation: int = 1) 
 
 
 def _bands(signals: Tensor) -> Tensor:
+    """Pooled as `F.adaptive_avg_pool1d` would, which is a suspect in a CUDA memory error on long spectra."""
     power = torch.fft.rfft(signals.flatten(0, 1).contiguous()).abs()[:, 1:].square()
     count, bands = power.shape[1], min(POSITIONS, power.shape[1])
     starts, stops = np.arange(bands) * count // bands, -(np.arange(1, bands + 1) * -count // bands)
