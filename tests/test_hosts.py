@@ -134,29 +134,41 @@ with subprocess.Popen({list(map(str, fit))}) as fit:
 
 
 GROW = """
-import json, sys, ray
+import json, sys, time, ray
 sys.path.append("tests")
 from classpull import tune
 from classpull.engines import execute
+from classpull.engines.ray.resources import can_grow
+from classpull.tuning import search
 from helpers import blobs, quick
+from hosts import wait_for
 
 def nodes():
     return sum(node["Alive"] for node in ray.nodes()) - 1
 
+class LongTrials(search.Trials):
+    "They last until a second node has come, which only the trials that wait behind them can ask for."
+
+    def rungs(self, changes):
+        while nodes() < 2:
+            time.sleep(0.1)
+        return super().rungs(changes)
+
 ray.init("auto", log_to_driver=False)
-found = [nodes()]
+found = [wait_for(can_grow, 60), nodes()]
 if sys.argv[1] == "fit":
     def work(engine):
         engine.claim("auto")
         return engine.threads
     found += [execute(work, "auto"), quick(ray="auto").fit(*blobs()).summary_["pairs_streamed"]]
 else:
-    found += [len(tune(*blobs(), quick(), trials=6, ray="auto").trials)]
-print(json.dumps([*found, nodes()]))
+    search.Trials = LongTrials
+    found += [len(tune(*blobs(), quick(), trials=6, minutes=3, ray="auto").trials), nodes()]
+print(json.dumps(found))
 """
 
 
-@pytest.mark.parametrize(("work", "cores", "expected"), [("fit", 2, [0, 2, 1140]), ("search", 1, [0, 6])])
+@pytest.mark.parametrize(("work", "cores", "expected"), [("fit", 2, [2, 1140]), ("search", 1, [6, 2])])
 def test_the_autoscaler_grows_from_zero(work, cores, expected, tmp_path):
     """A fit gets both cores of a node that was not there when it began. A search asks for more than one node."""
     workers = {"resources": {"CPU": cores, "object_store_memory": 200_000_000}, "node_config": {}, "max_workers": 2}
@@ -176,5 +188,14 @@ def test_the_autoscaler_grows_from_zero(work, cores, expected, tmp_path):
     with hosts(1) as (head,):
         head.env |= {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1", "RAY_enable_autoscaler_v2": "0"}
         head.start_ray("--head", "--num-cpus=0", "--include-dashboard=false", f"--autoscaling-config={tmp_path}/a.yaml")
-        *found, nodes = json.loads(head.run("python", "-c", GROW, work).splitlines()[-1])
-    assert found == expected and nodes >= 3 - cores
+        assert json.loads(head.run("python", "-c", GROW, work).splitlines()[-1]) == [True, 0, *expected]
+
+
+@pytest.mark.parametrize("newer", "01")
+def test_a_cluster_that_cannot_grow_is_not_waited_for(newer):
+    """Ray reports on such a cluster through either of its autoscalers. One that could grow would get 600 s."""
+    with hosts(1) as (head,):
+        head.env["RAY_enable_autoscaler_v2"] = newer
+        head.start_ray("--head", "--num-cpus=0", "--include-dashboard=false")
+        with pytest.raises(AssertionError, match=r"ClusterError: Asked for 1 x \(1 CPU\)"):
+            head.python("from classpull.engines import execute; execute(lambda engine: engine.claim('cpu'), 'auto')")

@@ -38,36 +38,37 @@ def fits(bundles: list[Bundle]) -> bool:
 def can_grow() -> bool:
     """Whether an autoscaler may add nodes. Without one, Ray makes up a node type from each node's ID."""
     config = ray._private.state.state.get_cluster_config()
-    status = json.loads(_internal_kv_get("__autoscaling_status") or "{}")  # the older autoscaler's
-    names = [group.name for group in config.node_group_configs] if config else []
-    names += status.get("autoscaler_report", {}).get("active_nodes", {})
-    return any(not re.fullmatch("node_[0-9a-f]{56}|ray.head.default", name) for name in names)
+    if config:  # the newer autoscaler lists every type. A head's is there whether or not it can grow.
+        types = {group.name for group in config.node_group_configs} - {"ray.head.default"}
+    else:  # the older lists only those of living nodes, which may be just the head's
+        status = json.loads(_internal_kv_get("__autoscaling_status") or "{}")
+        types = status.get("autoscaler_report", {}).get("active_nodes", {})
+    return any(not re.fullmatch("node_[0-9a-f]{56}", name) for name in types)
 
 
 class Patience:
     def __init__(self, seconds: float | None, private: bool, progress: Progress) -> None:
         self.seconds, self.private, self.progress = seconds, private, progress
+        self.limit = PATIENT_SECONDS if seconds is None else seconds
         self.missing_since: float | None = None
 
     def require(self, bundles: list[Bundle]) -> None:
         """Return once the bundles could be placed. The pending request is what makes an autoscaler act."""
-        busy_limit = PATIENT_SECONDS if self.seconds is None else self.seconds
-        limit = busy_limit
-        if self.private:
-            limit = 0
-        elif self.seconds is None and not can_grow():
-            limit = FIXED_CLUSTER_SECONDS
         group, start, label = ray.util.placement_group(bundles), time.monotonic(), None
         try:
             while not group.wait(1):
                 waited = time.monotonic() - start
-                if waited > (busy_limit if fits(bundles) else limit):
+                if waited > self.limit or (self._hopeless(waited) and not fits(bundles)):
                     raise _shortage(bundles, waited)
-                self.progress(label := f"waiting for {_describe(bundles)}", min(0.99, waited / busy_limit))
+                self.progress(label := f"waiting for {_describe(bundles)}", min(0.99, waited / self.limit))
         finally:
             ray.util.remove_placement_group(group)
         if label:
             self.progress(label, 1)
+
+    def _hopeless(self, waited: float) -> bool:
+        """Whether no more nodes will come. An autoscaler that has just started takes a moment to show itself."""
+        return self.private or (self.seconds is None and waited > FIXED_CLUSTER_SECONDS and not can_grow())
 
     def watch(self, bundles: list[Bundle]) -> None:
         """Call while work is pending. Raises if lost nodes have left no room for it for too long."""
@@ -76,10 +77,9 @@ class Patience:
             return
         self.missing_since = self.missing_since or time.monotonic()
         waited = time.monotonic() - self.missing_since
-        limit = PATIENT_SECONDS if self.seconds is None else self.seconds
-        if waited > limit:
+        if waited > self.limit:
             raise _shortage(bundles, waited)
-        self.progress(f"waiting for {_describe(bundles)}", min(0.99, waited / limit))
+        self.progress(f"waiting for {_describe(bundles)}", min(0.99, waited / self.limit))
 
 
 @dataclass(frozen=True)
