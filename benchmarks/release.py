@@ -49,12 +49,26 @@ def compared(work, **variables):
 
 
 def neighbours(options):
-    """Two fits at once against one. Imported first, torch keeps its own setting for how idle threads wait."""
-    for shape in [(600, 100), (20_000, 300)]:
+    """Two fits at once against one. If torch is imported first, idle threads are put to sleep in another way."""
+    for shape in [(600, 100), (20_000, 300), (100_000, 50)]:
         for first in ("", "import torch"):
             work, path = f"CentroidTransformer().fit(*made{shape})", str(ROOT / "distributed")
             one, two = (seconds(options, path, work, copies, first) for copies in (1, 2))
             print(f"{shape} {first}: {one:.1f} s alone, {two:.1f} s for two: {two / one:.1f}x", flush=True)
+
+
+def cross_validation(options):
+    """Two folds at once on all cores against one fold. joblib's workers have started and imported by then."""
+    work = """
+from sklearn.model_selection import ShuffleSplit, cross_val_score
+from classpull import CentroidClassifier
+data = made(600, 100)
+folds = lambda count, jobs: cross_val_score(CentroidClassifier(), *data, cv=ShuffleSplit(count), n_jobs=jobs)
+folds({0}, {1})
+began = time.perf_counter()
+folds({0}, {1})"""
+    one, two = (seconds(options, str(ROOT / "distributed"), work.format(*how)) for how in [(1, 1), (2, -1)])
+    print(f"{one:.1f} s for one, {two:.1f} s for two: {two / one:.1f}x", flush=True)
 
 
 PARTS = {
@@ -62,6 +76,7 @@ PARTS = {
     "evaluate": compared("evaluate(*made(150, 12)).save(tempfile.mkdtemp())"),
     "tune": compared("tune(*wdbc, MahalanobisAutoencoder(), trials=12)"),
     "neighbours": neighbours,
+    "cross_validation": cross_validation,
 }
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Every stage runs on the fit's device, and the caller's torch settings neither matter nor change."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ import torch
 from classpull import InputError, MahalanobisAutoencoder, recipes
 from classpull.model import Model
 from elsewhere import CPU, DEVICE, SecondDevice
-from helpers import blobs, quick
+from helpers import blobs, quick, run_python
 
 FEW = {"epochs": 3, "regressor_steps": 3, "precision": "float32"}
 FITS = {
@@ -99,3 +100,26 @@ def test_fits_on_several_threads_agree_and_set_nothing(monkeypatch):
 def test_a_numbered_gpu_that_is_not_there_is_named():
     with pytest.raises(InputError, match=r"device='cuda:99', but torch sees .* CUDA devices"):
         quick(device="cuda:99").fit(*blobs())
+
+
+IDLE_THREADS = """
+import resource, threading, torch
+from classpull.engines import execute
+
+def work(engine):
+    before, cells = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, torch.ones(1 << 17)
+    for _ in range(1000):
+        cells.add_(1), sum(range(10_000))
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before
+
+print(execute(work, None), threading.active_count(), torch.get_num_threads())
+"""
+
+
+@pytest.mark.skipif(os.process_cpu_count() < 2, reason="one core has no idle threads")
+@pytest.mark.parametrize("first", ["classpull", "torch"])
+def test_idle_threads_sleep_whichever_is_imported_first(first):
+    """If they spin through the pauses between operations, two fits at once take fifty times as long as one."""
+    env = {name: value for name, value in os.environ.items() if "OMP_" not in name} | {"OMP_NUM_THREADS": "2"}
+    sleeps, *threads = map(int, run_python(f"import {first}{IDLE_THREADS}", env=env).stdout.split())
+    assert sleeps > 500 and threads == [1, 2]

@@ -20,6 +20,7 @@ from classpull.teachers import kernel
 from classpull.teachers.base import Evidence
 from classpull.teachers.blending import _toward_own_shares, blend
 from classpull.teachers.graph import Graph, spread_labels
+from classpull.teachers.linear import LinearTeacher
 from classpull.teachers.view import View
 from helpers import blobs, quick, recipe_for, run_python
 
@@ -118,3 +119,19 @@ def test_k_means_runs_quietly_after_a_fit_to_many_unlabelled_rows():
     )
     done = run_python(code, env=os.environ | {"OMP_NUM_THREADS": "2"})
     assert done.stdout + done.stderr == ""
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_the_linear_teacher_learns_from_unlabelled_rows_unless_they_mislead(shuffled):
+    """The classes scatter along a few shared directions, which shuffling each column hides."""
+    rng, y = np.random.default_rng(10), np.arange(1360) % 10
+    X = rng.normal(size=(10, 60))[y] / 2 + rng.normal(size=(1360, 8)) @ rng.normal(size=(8, 60))
+    X, extra, X_test = np.split((X + rng.normal(size=X.shape)).astype("f"), [60, 360])
+
+    def accuracy(unlabelled):
+        evidence = Evidence.of(Rows.of(X, y[:60]), torch.tensor(X), torch.tensor(unlabelled), 0)
+        opinion = blend([LinearTeacher()], evidence, evidence.labelled[:0]).average
+        return (opinion.predict(evidence.shortened(torch.tensor(X_test))).argmax(1).numpy() == y[360:]).mean()
+
+    gain = accuracy(rng.permuted(extra, axis=0) if shuffled else extra) - accuracy(extra[:0])
+    assert gain > (-0.01 if shuffled else 0.01)

@@ -33,6 +33,13 @@ class Shape(NamedTuple):
     def of(cls, rows: Rows) -> Shape:
         return cls(len(rows.labelled), len(rows.unlabelled), rows.width, rows.n_classes)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the network gets few labels and few inputs. Wide data's inputs are its principal axes."""
+        return (
+            min(self.columns, shown_axes(self.labelled)) <= recipes.FEW_INPUTS and self.labelled <= recipes.FEW_LABELS
+        )
+
 
 def make_recipe(settings: Settings, shape: Shape) -> Recipe:
     if isinstance(settings, CentroidSettings):
@@ -94,8 +101,8 @@ def _shortened(recipe: Recipe, settings: CentroidSettings | MahalanobisSettings,
     if settings.preset or settings.label_weight == 0 or not few:
         return recipe
     recipe = recipes.for_few_rows(recipe)
-    if min(shape.columns, shown_axes(shape.labelled)) > recipes.FEW_INPUTS or shape.labelled > recipes.FEW_LABELS:
-        return recipe
+    if not shape.is_narrow:
+        return recipes.for_few_labels(recipe) if shape.labelled <= recipes.FEW_LABELS else recipe
     recipe, free = recipes.for_few_inputs(recipe), getattr(settings, "hidden_sizes", None) == "auto"
     return recipes.for_few_classes(recipe) if free and shape.classes <= recipes.FEW_CLASSES else recipe
 

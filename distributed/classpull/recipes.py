@@ -144,6 +144,15 @@ def for_few_rows(recipe: Recipe) -> Recipe:
     )
 
 
+def for_few_labels(recipe: Recipe) -> Recipe:
+    """However many the inputs, a few hundred labels teach no more than a tapered encoder learns in fewer steps."""
+    learning = recipe.learning
+    schedule = replace(learning.schedule, steps=800, learning_rate=6e-3, weight_decay=0.1)
+    return replace(
+        recipe, learning=replace(learning, sizes=replace(learning.sizes, encoder=(256, 128)), schedule=schedule)
+    )
+
+
 def for_few_inputs(recipe: Recipe) -> Recipe:
     """What teachers make of a few rows with few inputs is simple, and a network soon agrees with them."""
     schedule = replace(recipe.learning.schedule, steps=400, learning_rate=8e-3)

@@ -30,8 +30,10 @@ def execute[T](work: Callable[[Any], T], ray: RayConfig | str | None, progress: 
     """Call `work(engine)` with the engine that `ray` names. On a private Ray, `work` is pickled."""
     if ray is None:
         from classpull.engines.local import LocalEngine
+        from classpull.numerics.threads import sharing_cores
 
-        return work(LocalEngine(progress))
+        with sharing_cores():
+            return work(LocalEngine(progress))
     config = RayConfig(ray) if isinstance(ray, str) else ray
     if is_private(ray):
         from classpull.engines.ray.private import on_private_ray

@@ -31,7 +31,8 @@ from classpull.evaluation.verdict import AFTER, Verdict, judge
 from classpull.features.signal import SMOOTH, smooth_stretch
 from classpull.io.location import Location
 from classpull.numerics.algebra import dense
-from classpull.numerics.devices import CPU, at_most_threads, plain_torch
+from classpull.numerics.devices import CPU, plain_torch
+from classpull.numerics.threads import at_most_threads
 from classpull.planning import Shape, make_recipe
 from classpull.progress import display
 from classpull.recipes import Recipe

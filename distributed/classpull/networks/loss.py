@@ -57,21 +57,22 @@ class Loss(torch.nn.Module):
             before, after = (self._of_all_workers(rows @ factor) for rows in (wanted, rebuilt))
             loss = loss + self.terms.metric_weight * metric_loss(before, after)
         if self.terms.label_weight:
-            errors = self._label_errors(network.logits(code).float().log_softmax(1), batch)
-            loss = loss + LABEL_SCALE * self.terms.label_weight * errors / len(code)
+            logs = network.logits(code).float().log_softmax(1)
+            aims = self._aims(logs.detach(), batch).mul_(LABEL_SCALE * self.terms.label_weight / len(code))
+            loss = loss - (logs * aims).sum()
         return loss
 
-    def _label_errors(self, logs: Tensor, batch: Batch) -> Tensor:
-        labels, weights, (known, extras) = batch.labels, batch.weights, logs.tensor_split([len(batch.labels)])
+    def _aims(self, logs: Tensor, batch: Batch) -> Tensor:
+        """Each row's wanted probabilities, times its weight."""
+        labels, weights, guesses, n = batch.labels, batch.weights, batch.guesses, len(batch.labels)
         if self.streamed:
-            sureness, likeliest = known.detach().exp().max(1)
+            sureness, likeliest = logs[:n].exp().max(1)
             labels, weights = labels.where(labels >= 0, likeliest), weights * ((labels >= 0) | (sureness > SURE))
-        errors = F.nll_loss(known, labels, reduction="none") @ weights
-        if (guesses := batch.guesses) is None:
-            return errors
-        if self.terms.self_trust:
-            guesses = ((guesses + 1e-6).log() + self.terms.self_trust * extras.detach()).softmax(1)
-        return errors - (extras * guesses).sum()
+        aims = torch.zeros_like(logs).scatter_(1, labels[:, None], weights[:, None])
+        if guesses is not None:
+            trust = self.terms.self_trust
+            aims[n:] = ((guesses + 1e-6).log() + trust * logs[n:]).softmax(1) if trust else guesses
+        return aims
 
     def _of_all_workers(self, own: Tensor) -> Tensor:
         """Each worker's slope passes through its own rows alone, so it is scaled up for the average to be the sum."""

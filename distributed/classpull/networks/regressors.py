@@ -10,9 +10,10 @@ from torch import Tensor
 
 from classpull.networks.descent import Descent, Schedule
 from classpull.numerics.algebra import linear
-from classpull.numerics.devices import CPU, threads_for, training_dtype
+from classpull.numerics.devices import CPU, training_dtype
 from classpull.numerics.parts import Part
 from classpull.numerics.sampling import Random
+from classpull.numerics.threads import threads_for
 
 UNITS = 50
 

@@ -15,9 +15,10 @@ from classpull.networks.feed import Feed
 from classpull.networks.loss import Batch, Loss, Terms
 from classpull.networks.metric import initial_factor
 from classpull.networks.probe import fit_probe
-from classpull.numerics.devices import CPU, threads_for, training_dtype
+from classpull.numerics.devices import CPU, training_dtype
 from classpull.numerics.parts import Part, Tensors
 from classpull.numerics.sampling import Random, sampled, stream_seed
+from classpull.numerics.threads import threads_for
 from classpull.teachers.calibration import FOR_LOGITS, best_sharpness, brier
 from classpull.teachers.training_set import TrainingSet
 

@@ -1,20 +1,16 @@
-"""Devices, precision and threads. Whatever is changed here is the calling thread's alone, and is put back."""
+"""Devices and precision. Whatever is changed here is the calling thread's alone, and is put back."""
 
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from classpull.errors import InputError
 
 CPU = torch.device("cpu")
-WORK_A_THREAD = 40_000_000
-"""Rows times the bytes of a mean tensor of weights. With less, a step's threads mostly wait for each other."""
 
 
 def pick_device(name: str) -> torch.device:
@@ -42,20 +38,6 @@ def plain_torch() -> Iterator[None]:
     """Suspend the caller's autocast and inference mode. Its default type and device are never relied on."""
     with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False), torch.inference_mode(False):
         yield
-
-
-def at_most_threads(count: int) -> AbstractContextManager:
-    return _openmp().limit(limits=min(count, torch.get_num_threads()))
-
-
-def threads_for(rows: int, weights: list[Tensor], dtype: torch.dtype) -> AbstractContextManager:
-    """As many threads as a training step of this size can use."""
-    return at_most_threads(1 + rows * dtype.itemsize * sum(map(torch.numel, weights)) // len(weights) // WORK_A_THREAD)
-
-
-@cache
-def _openmp() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="openmp")
 
 
 def view(array: np.ndarray) -> Tensor:

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 from classpull.numerics.algebra import by_batch
 from classpull.teachers.base import Evidence, Opinion, Teacher
-from classpull.teachers.calibration import brier
+from classpull.teachers.calibration import LUCK, brier
 
 MOST_VOTERS, COSTLY_ROWS = 5, 1500
 """Past this many labels each voter takes long to solve for, and two do as well."""
@@ -21,8 +21,6 @@ POWERS = list(product((0.0, 0.25, 0.5, 0.75, 1.0, 1.25), (0.0, 0.25, 0.5, 1.0, 1
 """On the average opinion, and on one that knows only the unlabelled rows."""
 LEAST_GAIN = 0.03
 """Choosing among that many pairs of powers gains about this share of the loss by luck, and more on few rows."""
-LUCK = 0.5
-"""The loss of one doubtful row. Sums of losses that are smaller than this differ by luck."""
 
 
 @dataclass(frozen=True)

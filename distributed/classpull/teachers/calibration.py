@@ -15,12 +15,18 @@ FOR_SCORES = np.logspace(0, 1.7, 12).tolist()
 FOR_LOGITS = np.logspace(-1.5, 0.5, 25).tolist()
 UNVALIDATED = 10.0
 """The sharpness of scores where no row can be held out."""
+LUCK = 0.5
+"""The loss of one doubtful row. Sums of losses that are smaller than this differ by luck."""
+
+
+def squared_errors(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """(n, classes), (n,) -> (n,)."""
+    return (probabilities - F.one_hot(labels, probabilities.shape[1])).square().sum(1)
 
 
 def brier(probabilities: Tensor, labels: Tensor) -> float:
     """The loss by which opinions are compared. Log loss would let a few hopeless rows decide."""
-    errors = probabilities - F.one_hot(labels, probabilities.shape[1])
-    return float(errors.square().sum()) / max(1, len(labels))
+    return float(squared_errors(probabilities, labels).sum()) / max(1, len(labels))
 
 
 def best_sharpness(scores: Tensor, labels: Tensor, options: Sequence[float] = FOR_SCORES) -> float:

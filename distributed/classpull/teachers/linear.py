@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from classpull.numerics.algebra import identity
 from classpull.teachers.base import Evidence, Opinion
-from classpull.teachers.calibration import best_sharpness
+from classpull.teachers.calibration import LUCK, best_sharpness, squared_errors
 
 SHRINKAGES = (0.003, 0.05)
 """Shares of the whole variance within classes, added in every direction."""
@@ -25,7 +25,20 @@ class LinearTeacher:
             return []
         rows = torch.cat([evidence.labelled, evidence.unlabelled]).double()
         targets = F.one_hot(evidence.labels) * evidence.weights[:, None].double()
-        return [_opinion(rows, targets, evidence, shrinkage) for shrinkage in SHRINKAGES]
+        alone = [_opinion(rows[:n], targets, evidence, shrinkage) for shrinkage in SHRINKAGES]
+        if len(rows) == n:
+            return alone
+        helped = [_opinion(rows, targets, evidence, shrinkage) for shrinkage in SHRINKAGES]
+        # Unlabelled rows usually help, so they are dropped only if they do harm by two standard errors.
+        harm = _least_errors(helped, evidence.truth) - _least_errors(alone, evidence.truth)
+        return alone if harm.sum() > max(LUCK, 2 * float(harm.norm())) else helped
+
+
+def _least_errors(opinions: list[Opinion], truth: Tensor) -> Tensor:
+    """(v,): those of the best opinion."""
+    return min(
+        (squared_errors(opinion.held_out, truth) for opinion in opinions), key=lambda errors: float(errors.sum())
+    )
 
 
 def _opinion(rows: Tensor, targets: Tensor, evidence: Evidence, shrinkage: float) -> Opinion:

@@ -6,7 +6,6 @@ from typing import Any
 from classpull.config import ABOUT_THE_RUN, DEPTHS, CentroidSettings, Settings
 from classpull.errors import InputError, did_you_mean
 from classpull.planning import Shape
-from classpull.recipes import FEW_INPUTS, FEW_LABELS
 
 Space = dict[str, list[Any] | dict[str, Any]]
 
@@ -25,7 +24,7 @@ NOT_SEARCHED = {*ABOUT_THE_RUN, "random_state", "unlabeled_value", "column_roles
 def default_space(settings: Settings, shape: Shape) -> Space:
     """The method's space, less the settings that the user has fixed."""
     space = CENTROID if isinstance(settings, CentroidSettings) else MAHALANOBIS
-    if space is MAHALANOBIS and shape.columns <= FEW_INPUTS and shape.labelled <= FEW_LABELS:
+    if space is MAHALANOBIS and shape.is_narrow:
         space = space | {"hidden_size": [32, 64, 128, 256]}  # wider layers would take most of the search's time
     fields = type(settings).model_fields
     free = {name: domain for name, domain in space.items() if getattr(settings, name) in (fields[name].default, "auto")}
