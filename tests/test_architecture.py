@@ -21,7 +21,7 @@ LAYERS = [
     {"features"},
     {"data"},
     {"config", "limits", "numerics"},
-    {"errors"},
+    {"errors", "openmp"},
 ]
 MATHEMATICS = {
     "advice",

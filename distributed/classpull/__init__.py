@@ -1,24 +1,11 @@
 """Learn a map that pulls each row toward the centre of its class, in your own columns."""
 
-import contextlib
-import ctypes
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from classpull import openmp  # noqa: F401  It has to come before torch.
+
 __version__ = "0.1.0"
-
-
-def _spins_already() -> bool:
-    """Whether torch or another library has loaded GNU's OpenMP with its defaults. It reads its settings only then."""
-    with contextlib.suppress(OSError, AttributeError):
-        return "GOMP_SPINCOUNT" not in os.environ and bool(ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD))
-    return False
-
-
-# An idle OpenMP thread spins for milliseconds by default, on a core that another program's threads are waiting for.
-OPENMP_SPINS = _spins_already()
-os.environ.setdefault("GOMP_SPINCOUNT", "500")
 
 if TYPE_CHECKING:
     from classpull.config import RayConfig

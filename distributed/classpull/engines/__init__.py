@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from classpull.config import RayConfig
+from classpull.openmp import sharing_cores
 from classpull.progress import Progress, silent
 
 
@@ -30,7 +31,6 @@ def execute[T](work: Callable[[Any], T], ray: RayConfig | str | None, progress: 
     """Call `work(engine)` with the engine that `ray` names. On a private Ray, `work` is pickled."""
     if ray is None:
         from classpull.engines.local import LocalEngine
-        from classpull.numerics.threads import sharing_cores
 
         with sharing_cores():
             return work(LocalEngine(progress))
