@@ -1,6 +1,6 @@
 """This version's times beside those of the first release, commit 6642f8d, which git has to have.
 
-Each figure is from a fresh process, without its imports.
+Each figure is from a fresh process, without its imports. The command's is from launch to exit.
 """
 
 import os
@@ -48,6 +48,13 @@ def compared(work, **variables):
     return part
 
 
+COMMAND = """
+import subprocess, sys
+folder = tempfile.mkdtemp()
+np.savez(f"{folder}/a.npz", **dict(zip("Xy", made(150, 12))))
+subprocess.run([sys.executable, *"-m classpull evaluate a.npz --out out".split()], cwd=folder, check=True)"""
+
+
 def neighbours(options):
     """Two fits at once against one. If torch is imported first, idle threads are put to sleep in another way."""
     for shape in [(600, 100), (20_000, 300), (100_000, 50)]:
@@ -74,6 +81,7 @@ folds({0}, {1})"""
 PARTS = {
     "tables": compared("for X, y in tables: CentroidTransformer().fit(X, y)", OMP_NUM_THREADS="1"),
     "evaluate": compared("evaluate(*made(150, 12)).save(tempfile.mkdtemp())"),
+    "evaluate_command": compared(COMMAND),
     "tune": compared("tune(*wdbc, MahalanobisAutoencoder(), trials=12)"),
     "neighbours": neighbours,
     "cross_validation": cross_validation,

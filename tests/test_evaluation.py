@@ -1,9 +1,14 @@
 import json
+import os
 import re
+import signal
+import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 import sklearn
 from sklearn.datasets import make_moons
@@ -17,7 +22,7 @@ from classpull.evaluation import first_paper, second_paper
 from classpull.evaluation.classifiers import JUDGES, PEERS, predictions, side_by_side
 from classpull.evaluation.protocol import _folds
 from classpull.io.dataset import Dataset
-from helpers import blobs, quick
+from helpers import COMMAND, blobs, quick
 
 
 @pytest.mark.parametrize("share", [0.5, 0.15])
@@ -201,3 +206,41 @@ def test_classifiers_side_by_side_answer_as_they_do_in_turn():
     assert list(found) == list(contests)
     for name, contest in contests.items():
         assert (found[name][0] == predictions(*contest)).mean() > 0.98, name
+
+
+TWO_CORES = os.environ | {"OMP_NUM_THREADS": "2"}
+with_workers = pytest.mark.skipif(os.process_cpu_count() < 2, reason="one core gets no workers")
+
+
+def started_evaluation(out):
+    """The command, once both of its workers are there, and they. They are the children of one of its own."""
+    Path("a.yaml").write_text("epochs: 20\nregressor_steps: 20\n")
+    words = [*COMMAND, "evaluate", "iris", "--config", "a.yaml", "--repeats", "1", "--out", out]
+    command = psutil.Popen(words, env=TWO_CORES, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    while len(workers := [worker for child in command.children() for worker in child.children()]) < 2:
+        assert command.poll() is None, "it ended without workers"
+        time.sleep(0.01)
+    return command, workers
+
+
+@with_workers
+def test_the_commands_workers_find_what_one_process_does(cli):
+    command, _ = started_evaluation("shared")
+    assert "Warning" not in command.communicate()[1] and command.returncode == 0
+    cli("evaluate iris --config a.yaml --repeats 1 --out alone")
+    shared, alone = (json.loads(Path(out, "metrics.json").read_text()) for out in ("shared", "alone"))
+    assert all(shared[key] == alone[key] for key in ("verdict", "confusion", "learning_curve"))
+    assert Path("shared/predictions.csv").read_text() == Path("alone/predictions.csv").read_text()
+
+
+@with_workers
+@pytest.mark.parametrize(("victim", "code"), [("group", 130), ("command", -9), ("worker", 1)])
+def test_workers_end_with_the_command(cli, victim, code):
+    command, workers = started_evaluation("out")
+    if victim == "group":
+        os.killpg(command.pid, signal.SIGINT)  # as Ctrl-C does
+    else:
+        (command if victim == "command" else workers[0]).kill()
+    printed = command.communicate(timeout=120)[1]  # the pipe stays open while any worker lives
+    assert command.returncode == code and ("lack of memory" in printed) == (victim == "worker")
+    assert victim == "command" or "Traceback" not in printed

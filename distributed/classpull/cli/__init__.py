@@ -34,6 +34,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Looking for garbage among torch's and scikit-learn's modules, as they load and at exit, costs 0.6 s.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if arguments is None and sys.argv[1:2] == ["evaluate"] and not {"--help", "--ray"} & set(sys.argv):
+        from classpull.engines import pool
+
+        pool.start("classpull.evaluation.split")  # on another core, while this process does its own imports
     try:
         app(arguments, prog_name="classpull")
     except (InputError, ClusterError, OSError, MemoryError, FloatingPointError) as error:

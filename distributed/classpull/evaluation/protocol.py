@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import torch
 from sklearn import config_context
 from sklearn.base import clone
 
@@ -18,7 +19,7 @@ from classpull.data.rows import Rows
 from classpull.data.splits import Split, labelled_splits
 from classpull.data.statistics import ColumnStats
 from classpull.embedding import Embedded, embedded
-from classpull.engines import execute
+from classpull.engines import execute, pool
 from classpull.engines.base import Engine
 from classpull.errors import InputError
 from classpull.estimators.centroid import CentroidTransformer
@@ -39,6 +40,8 @@ from classpull.recipes import Recipe
 
 FOLDS = 5
 CELLS_A_THREAD = 10_000
+POOLED_CELLS = 5_000_000
+"""Rows times the more of columns and classes. Larger splits take turns, which needs the memory of only one."""
 AMPLE_CLASS = 5000
 """With this many rows in every class, one fold tests enough of each, and more would only cost time."""
 
@@ -118,10 +121,12 @@ def evaluate(
     if not image_shape and not preprocessing:
         data = replace(data, channels=_channels(data, settings.signal_shape))
 
+    cells = (len(table) + about["unlabelled_rows"]) * max(table.shape[1], len(labels.classes))
+    cores = torch.get_num_threads() if pool.is_started() and len(splits) > 1 and cells <= POOLED_CELLS else 1
     threads = at_most_threads(1 + table.size // CELLS_A_THREAD)
     with threads, display(verbose) as progress, config_context(transform_output="default"):
         outcomes, audited = execute(
-            lambda on: _run(on, data, transformer, splits, recipe), ray or settings.ray, progress
+            lambda on: _run(on, data, transformer, splits, recipe, cores), ray or settings.ray, progress
         )
     verdict, first = judge(data, outcomes), outcomes[0]
     if first.plain_rows < labels.known[splits[0][0]].sum():
@@ -178,9 +183,9 @@ def _own_split(known: np.ndarray, together: np.ndarray, n_train: int, notes: lis
 
 
 def _run(
-    engine: Engine, data: Data, transformer: Any, splits: list[Split], recipe: Recipe
+    engine: Engine, data: Data, transformer: Any, splits: list[Split], recipe: Recipe, cores: int
 ) -> tuple[list[Outcome], Any]:
-    """The splits' outcomes, and the audit of the labels."""
+    """The splits' outcomes, and the audit of the labels. Given several `cores`, local splits on a CPU share them."""
     transformer = clone(transformer).set_params(device=(device := engine.claim(transformer.device)))
     if (photos := recipe.photos) and not data.preprocessing:
         rows = embedded(engine, engine.put(Rows.of(data.X, data.codes, None, data.unlabelled)), photos, device)
@@ -188,7 +193,8 @@ def _run(
     shared, outcomes = engine.put(data), {}
     engine.progress("splits", 0)
     calls = [(shared, transformer, train, test, i) for i, (train, test) in enumerate(splits)]
-    for index, outcome in engine.map(score_split, calls):
+    pooled = cores > 1 and engine.name == "local" and device == "cpu"
+    for index, outcome in pool.map_calls(score_split, calls, cores) if pooled else engine.map(score_split, calls):
         outcomes[index] = outcome
         engine.progress("splits", len(outcomes) / len(splits))
     audited = engine.get(engine.run(findings.suspicions, shared, recipe, device, gpu=True))
