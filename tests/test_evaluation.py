@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -212,12 +213,22 @@ TWO_CORES = os.environ | {"OMP_NUM_THREADS": "2"}
 with_workers = pytest.mark.skipif(os.process_cpu_count() < 2, reason="one core gets no workers")
 
 
+def busy_workers(command):
+    """They are forks of one of the command's children. Libraries also start brief programs as they are imported."""
+    found = []
+    for process in command.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if process.ppid() != command.pid and process.cpu_times().user > 0.1:
+                found.append(process)
+    return found
+
+
 def started_evaluation(out):
-    """The command, once both of its workers are there, and they. They are the children of one of its own."""
+    """The command, once both of its workers are at work, and they."""
     Path("a.yaml").write_text("epochs: 20\nregressor_steps: 20\n")
     words = [*COMMAND, "evaluate", "iris", "--config", "a.yaml", "--repeats", "1", "--out", out]
     command = psutil.Popen(words, env=TWO_CORES, stderr=subprocess.PIPE, text=True, start_new_session=True)
-    while len(workers := [worker for child in command.children() for worker in child.children()]) < 2:
+    while len(workers := busy_workers(command)) < 2:
         assert command.poll() is None, "it ended without workers"
         time.sleep(0.01)
     return command, workers

@@ -45,13 +45,15 @@ def undisturbed(command, tmp_path_factory):
     return (out / "model.safetensors").read_bytes()
 
 
-def busy_worker(cluster, title):
-    """A process of one of this cluster's nodes that is doing the named work, and that node."""
+def busy_node(cluster, title, kill):
+    """One of this cluster's nodes with a process that is doing the named work, which any may finish at any moment."""
     for node in cluster.worker_nodes:
         for process in cluster.workers(node):
             with suppress(psutil.Error):
                 if " ".join(process.cmdline()).startswith(title):
-                    return process, node
+                    if kill:
+                        process.kill()
+                    return node
     return None
 
 
@@ -61,16 +63,13 @@ def test_a_run_that_is_killed_in_every_stage_ends_with_the_undisturbed_model(
 ):
     driver, finished = subprocess.Popen([*command, tmp_path]), 0
     for title, saved in STAGES.items():
-        while not (list(tmp_path.glob(saved)) and (found := busy_worker(cluster, title))):
+        while not (list(tmp_path.glob(saved)) and (node := busy_node(cluster, title, kill=victim != "driver"))):
             assert driver.poll() is None, "the run ended before anything could be killed"
             time.sleep(0.02)
-        if victim == "worker":
-            found[0].kill()
-        elif victim == "node":
-            found[0].kill()
-            cluster.remove_node(found[1], allow_graceful=False)
-            cluster.add_node(cluster.server_of[found[1]], num_cpus=1)
-        else:
+        if victim == "node":
+            cluster.remove_node(node, allow_graceful=False)
+            cluster.add_node(cluster.server_of[node], num_cpus=1)
+        elif victim == "driver":
             driver.kill()
             driver.wait()
             finished = len(list(tmp_path.glob("*/*/regressors-*")))
