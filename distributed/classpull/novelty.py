@@ -61,11 +61,11 @@ class Novelty(Part):
     def __call__(self, features: Tensor) -> Tensor:
         """(n, features) -> (n,). The median training row scores 1."""
         points, outside = _split(features, self.axes)
-        nearest = []
+        nearest = torch.full_like(outside, torch.inf)
         for whitening, centres in zip(self.whitening.split(64), self.centres.split(64), strict=True):
             offsets = linear(points, whitening.flatten(0, 1), -centres.flatten())
-            nearest.append(offsets.view(len(points), len(centres), -1).square().mean(2).amin(1))
-        return (torch.stack(nearest).amin(0) + outside / self.outside / 2).sqrt() / self.unit
+            nearest.clamp_(max=offsets.view(len(points), len(centres), -1).square_().mean(2).amin(1))
+        return (nearest + outside / self.outside / 2).sqrt() / self.unit
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from classpull.features.base import Features
 from classpull.features.span import shown_axes
 from classpull.networks.autoencoder import Dense, hidden
 from classpull.networks.latents import Encoded
-from classpull.numerics.algebra import identity, linear, principal_axes, with_ones
+from classpull.numerics.algebra import linear, principal_axes, with_ones
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
 from classpull.numerics.sampling import Random, even_sample
@@ -66,14 +66,15 @@ def refit_output(
     moments = (summary @ units).T @ moments if few else moments
 
     if refit.blend_weight:
-        rng, classes = Random(seed, "blends", device), identity(rows.n_classes, units)
-        count = max(2000, 8 * len(classes))
-        ends = classes[torch.arange(count, device=device) % len(classes)], classes[rng.below(len(classes), count)]
-        shares = torch.lerp(*ends, rng.uniform(count, 1) ** 3 * 0.6)
-        units = units_of(shares @ encoded.centres + rng.normal(count, encoded.latents.shape[1]) * 0.03)
+        rng, count = Random(seed, "blends", device), max(2000, 8 * len(means))
+        first, second = torch.arange(count, device=device) % len(means), rng.below(len(means), count)
+        share = rng.uniform(count, 1) ** 3 * 0.6
+        blends = encoded.centres[first].lerp(encoded.centres[second], share)
+        units = units_of(blends + rng.normal(*blends.shape) * 0.03)
+        by_class = units.new_zeros(len(means), units.shape[1]).index_add_(0, first, units * (1 - share))
         weight = refit.blend_weight * len(chosen) / count
         gram += weight * units.T.double() @ units.double()
-        moments += weight * (units.T @ shares) @ means
+        moments += weight * by_class.index_add_(0, second, units * share).T @ means
 
     gram.diagonal()[:-1] += 1e-3 * gram.diagonal().mean()
     solved = torch.linalg.solve(gram, moments.double()).float()

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from classpull.numerics.parts import Part
 
@@ -17,11 +16,12 @@ UNVALIDATED = 10.0
 """The sharpness of scores where no row can be held out."""
 LUCK = 0.5
 """The loss of one doubtful row. Sums of losses that are smaller than this differ by luck."""
+CACHED_CELLS = 1 << 19
 
 
 def squared_errors(probabilities: Tensor, labels: Tensor) -> Tensor:
     """(n, classes), (n,) -> (n,)."""
-    return (probabilities - F.one_hot(labels, probabilities.shape[1])).square().sum(1)
+    return probabilities.scatter_add(1, labels[:, None], probabilities.new_full((len(labels), 1), -1)).square_().sum(1)
 
 
 def brier(probabilities: Tensor, labels: Tensor) -> float:
@@ -34,8 +34,16 @@ def best_sharpness(scores: Tensor, labels: Tensor, options: Sequence[float] = FO
     if not len(labels):
         return UNVALIDATED
     behind = scores - scores.gather(1, labels[:, None])
-    factors = scores.new_tensor(options).split(max(1, (1 << 20) // scores.numel()))
-    return options[int(torch.cat([(part[:, None, None] * behind).logsumexp(2).sum(1) for part in factors]).argmin())]
+    parts = behind.split(max(1, CACHED_CELLS // 2 // scores.shape[1]))
+
+    def best(some: Sequence[float]) -> int:
+        factors = scores.new_tensor(some)[:, None, None]
+        return int(torch.stack([(factors * part).logsumexp(2).sum(1) for part in parts]).sum(0).argmin())
+
+    while len(options) > max(2, CACHED_CELLS // scores.numel()):  # the loss is convex, so a pair rules out half
+        middle = len(options) // 2
+        options = options[middle:] if best(options[middle - 1 : middle + 1]) else options[:middle]
+    return options[best(options)]
 
 
 def sharpness_for(logits: Tensor, confidence: float) -> float:
