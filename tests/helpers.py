@@ -87,3 +87,16 @@ def run_python(code, **options):
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done
+
+
+def correlated(sizes, columns=40, seed=0):
+    """Blobs with mixed columns: a few directions hold nearly all the variance, and little of the classes."""
+    X, y = blobs(sizes, columns, seed)
+    return X @ (np.random.default_rng(0).normal(size=(columns, columns)) * np.logspace(0, -1.5, columns)[:, None]), y
+
+
+def with_batch_effects(sizes, columns=300, seed=0):
+    """Blobs under twenty factors, each as strong in every column as the noise."""
+    X, y = blobs(sizes, columns, seed)
+    factors = np.random.default_rng(seed + 2000).normal(size=(len(y), 20))
+    return X + factors @ np.random.default_rng(1).normal(size=(20, columns)), y

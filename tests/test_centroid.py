@@ -1,14 +1,17 @@
 """The transform's quality on held-out rows, and its settings."""
 
+import sys
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits, make_classification, make_moons
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
-from classpull import CentroidClassifier, CentroidTransformer, InputError, recipes
+from classpull import CentroidClassifier, CentroidTransformer, InputError, MahalanobisAutoencoder, recipes
 from classpull.planning import Shape, make_recipe
-from helpers import blobs, held_out_score, quick
+from helpers import ROOT, blobs, correlated, held_out_score, quick, run_python, with_batch_effects
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +154,46 @@ def test_with_many_labels_mapped_rows_keep_the_networks_borders():
     fitted = CentroidTransformer().fit(X[:1500], y[:1500])
     own = (fitted.class_probabilities(X[1500:]).argmax(1) == y[1500:]).mean()
     assert held_out_score(fitted, X[:1500], y[:1500], X[1500:], y[1500:]) > max(0.5, own - 0.01)
+
+
+@pytest.mark.parametrize(
+    ("method", "make", "sizes", "slack"),
+    [
+        (CentroidTransformer, correlated, [30] * 10, 0.045),
+        (CentroidTransformer, correlated, [250] * 20, 0.045),
+        (MahalanobisAutoencoder, correlated, [30] * 10, 0.045),
+        (CentroidTransformer, with_batch_effects, [50] * 4, 0.1),
+        (MahalanobisAutoencoder, with_batch_effects, [50] * 4, 0.1),
+    ],
+)
+def test_correlated_columns_hide_little_that_a_linear_discriminant_finds(method, make, sizes, slack):
+    (X, y), (X_test, y_test) = make(sizes), make([200] * len(sizes), seed=1)
+    best = max(LinearDiscriminantAnalysis("lsqr", s).fit(X, y).score(X_test, y_test) for s in (0.003, 0.03, 0.3))
+    found = (method().fit(X, y).class_probabilities(X_test).argmax(1) == y_test).mean()
+    assert found > best - slack
+
+
+def test_many_small_classes_are_not_learned_by_heart():
+    rng = np.random.default_rng(10)
+    centres, y = rng.normal(size=(420, 64)) * 0.9, np.repeat(np.arange(420), 10)
+    X, X_test = centres[y] + rng.normal(size=(2, len(y), 64))
+    assert held_out_score(CentroidTransformer().fit(X, y), X, y, X_test, y) > 0.93
+
+
+MOST_CLASSES = """
+import resource, numpy as np
+from helpers import quick
+
+def peak(classes):
+    X = np.random.default_rng(0).normal(size=(10_000, 4))
+    quick(epochs=1, regressor_steps=1).fit(X, np.arange(len(X)) % classes)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+print(peak(2), peak(5000))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems count memory in other units")
+def test_memory_does_not_grow_with_the_square_of_the_classes():
+    few, many = map(float, run_python(MOST_CLASSES, cwd=ROOT / "tests").stdout.split())
+    assert many < few + 1

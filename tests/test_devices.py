@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from classpull import InputError, MahalanobisAutoencoder, recipes
+from classpull.features import whitening
 from classpull.model import Model
 from elsewhere import CPU, DEVICE, SecondDevice
 from helpers import blobs, quick, run_python
@@ -20,9 +21,10 @@ FITS = {
     "image": (quick(**FEW, image_shape=(8, 8)), 60, True),
     **{
         name: (quick(**FEW, scaling=name), 30, True)
-        for name in ("mixed", "counts", "derivatives", "convolutions", "spectrum")
+        for name in ("decorrelated", "mixed", "counts", "derivatives", "convolutions", "spectrum")
     },
     "many labels": (quick(**FEW), 300, True),
+    "whitened": (quick(**FEW), 300, True),
     "preset": (quick(**FEW, preset="paper-wdbc"), 60, False),
     "m-AE": (MahalanobisAutoencoder(hidden_size=8, epochs=3, precision="float32"), 40, False),
     "m-AE preset": (MahalanobisAutoencoder(2, 8, preset="paper", epochs=3, precision="float32"), 60, False),
@@ -33,6 +35,8 @@ def fitted(kind, digits, monkeypatch):
     (estimator, count, unlabelled), (X, X_test, y, _) = FITS[kind], digits
     if kind == "many labels":
         monkeypatch.setattr(recipes, "MANY_LABELS", 100)
+    if kind == "whitened":
+        monkeypatch.setattr(whitening, "CLEAR", np.inf)
     X = X.copy()
     X[0, 20], X[1, 21] = 9999, np.nan
     return estimator.fit(X[:count], y[:count], X_test[:200] if unlabelled else None)

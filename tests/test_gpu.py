@@ -22,7 +22,7 @@ from classpull.model import Model
 from classpull.networks.descent import Descent, Schedule
 from classpull.networks.training import Team, Training
 from classpull.planning import Shape, make_recipe
-from helpers import PHOTO, blobs, bursts, counts, photos, recipe_for, spectra
+from helpers import PHOTO, blobs, bursts, correlated, counts, photos, recipe_for, spectra, with_batch_effects
 
 pytestmark = pytest.mark.gpu
 GPU = "cuda"
@@ -49,6 +49,8 @@ FITS = {  # the estimator, its data, how many rows have labels, and whether othe
     "wide table": (CentroidTransformer(), lambda: blobs([150] * 3, 2000, gap=12), 90, False),
     "many labels": (CentroidTransformer(), lambda: blobs([1900] * 3, 20, gap=3), 4200, True),
     "many classes": (CentroidTransformer(), lambda: blobs([30] * 70, 70, gap=8), 1000, False),
+    "correlated": (CentroidTransformer(), lambda: correlated([200] * 10), 600, False),
+    "batch effects": (CentroidTransformer(), lambda: with_batch_effects([500] * 4), 200, False),
     "mixed table": (CentroidTransformer(), mixed, 100, True),
     "counts": (CentroidTransformer(), counts, 60, True),
     "spectra": (CentroidTransformer(), spectra, 20, True),

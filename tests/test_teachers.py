@@ -5,7 +5,8 @@ import os
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import make_moons
+from sklearn.datasets import load_digits, make_moons
+from torch.nn.functional import cross_entropy
 
 from classpull import recipes, stages
 from classpull.data.gathering import gather
@@ -19,10 +20,11 @@ from classpull.numerics.sampling import Random
 from classpull.teachers import kernel
 from classpull.teachers.base import Evidence
 from classpull.teachers.blending import _toward_own_shares, blend
+from classpull.teachers.calibration import FOR_LOGITS, best_sharpness
 from classpull.teachers.graph import Graph, spread_labels
 from classpull.teachers.linear import LinearTeacher
 from classpull.teachers.view import View
-from helpers import blobs, quick, recipe_for, run_python
+from helpers import blobs, correlated, quick, recipe_for, run_python
 
 
 def blended(X, y, unlabelled):
@@ -135,3 +137,22 @@ def test_the_linear_teacher_learns_from_unlabelled_rows_unless_they_mislead(shuf
 
     gain = accuracy(rng.permuted(extra, axis=0) if shuffled else extra) - accuracy(extra[:0])
     assert gain > (-0.01 if shuffled else 0.01)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (900, 200), (3000, 700)])
+@pytest.mark.parametrize("lead", [0, 0.3, 2, 30])
+def test_the_best_sharpness_is_that_of_trying_every_option(shape, lead):
+    rng = Random(0, "test")
+    scores, labels = rng.normal(*shape), rng.below(shape[1], shape[0])
+    scores[torch.arange(len(labels)), labels] += lead
+    losses = {option: float(cross_entropy(scores.double() * option, labels)) for option in FOR_LOGITS}
+    assert losses[best_sharpness(scores, labels, FOR_LOGITS)] < min(losses.values()) + 1e-6
+
+
+def test_pixels_are_not_whitened_and_correlated_columns_are():
+    def basis(X, y):
+        rows, recipe = Rows.of(X, y), recipe_for(quick(), Rows.of(X, y))
+        return stages.teach(rows, stages.fit_features(rows, recipe)[0], recipe)[0].basis
+
+    assert basis(*load_digits(return_X_y=True)) is None
+    assert basis(*correlated([15] * 20)).shape == (40, 40)

@@ -48,7 +48,7 @@ def test_a_wild_cell_does_not_move_its_class():
     assert fitted.novelty(X[:1])[0] > 10
 
 
-@pytest.mark.parametrize("scaling", ["standard", "shared-root"])
+@pytest.mark.parametrize("scaling", ["standard", "shared-root", "decorrelated"])
 def test_novelty_sees_what_the_features_ignore_and_an_empty_row_gets_the_shares(scaling):
     X, y = blobs([45, 15])
     X = np.c_[X + 10, np.zeros(60), np.full(60, 7)]
@@ -59,11 +59,12 @@ def test_novelty_sees_what_the_features_ignore_and_an_empty_row_gets_the_shares(
     np.testing.assert_allclose(fitted.class_probabilities(odd[4:]), [[0.75, 0.25]], atol=1e-5)
 
 
+@pytest.mark.parametrize("scaling", ["standard", "decorrelated"])
 @pytest.mark.parametrize("estimator", [quick(hidden_sizes=(256,)), MahalanobisAutoencoder(epochs=60)])
-def test_a_wide_models_file_does_not_complete_a_training_row(estimator, tmp_path):
+def test_a_wide_models_file_does_not_complete_a_training_row(estimator, scaling, tmp_path):
     """The attack pools every tensor that has the rows' width, and tries each size of subspace."""
     members, others = np.random.default_rng(10).normal(size=(2, 30, 500))
-    estimator.set_params(scaling="standard").fit(members, np.arange(30) % 2).save(tmp_path / "m")
+    estimator.set_params(scaling=scaling).fit(members, np.arange(30) % 2).save(tmp_path / "m")
     tensors = load_file(tmp_path / "m")
     wide = [t if t.shape[1] == 500 else t.T for t in tensors.values() if t.ndim == 2 and 500 in t.shape]
     assert len(wide) >= 3

@@ -16,7 +16,7 @@ Auto = Literal["auto"]
 Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Scaling = Literal[
-    "standard", "relevance", "selective", "shared", "relevance-root", "shared-root", "mixed",
+    "standard", "relevance", "selective", "shared", "relevance-root", "shared-root", "decorrelated", "mixed",
     "counts", "counts-relevance", "derivatives", "convolutions", "spectrum",
 ]  # fmt: skip
 

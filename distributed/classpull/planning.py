@@ -156,6 +156,8 @@ def _adapted(recipe: Recipe, settings: Settings, shape: Shape) -> Recipe:
         recipe = recipes.with_many_labels(recipe)
         if shape.labelled >= recipes.MANY_ROWS and recipe.learning.schedule.one_cycle:  # a preset stays as it is
             recipe = recipes.for_many_rows(recipe)
+    if label_weight and shape.classes > max(recipes.SOME_CLASSES, shape.labelled / recipes.SMALL_CLASS):
+        recipe = recipes.for_small_classes(recipe)
     if (scaling := settings.value("scaling", None)) is not None:
         if not (chosen := tuple(candidate for candidate in candidates if candidate.name == scaling)):
             names = ", ".join(repr(candidate.name) for candidate in candidates)

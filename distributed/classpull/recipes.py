@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from classpull.features.base import Candidate
+from classpull.features.decorrelated import Decorrelation
 from classpull.features.mixed import Counts, Mixed
 from classpull.features.signal import Convolutions, Derivatives, Signal, Spectrum
 from classpull.features.table import Scaling
@@ -54,6 +55,7 @@ SCALINGS = (
     Scaling("shared", shared=True),
     Scaling("relevance-root", root=True, steepness=1),
     Scaling("shared-root", shared=True, root=True),
+    Decorrelation("decorrelated", doubt=1.2),  # it also damps the classes' own differences
 )
 SIGNALS = (
     Signal("derivatives", Derivatives, for_spectra=0.3, for_series=1),
@@ -71,6 +73,7 @@ GRAPHS = (GraphTeacher(n_axes=64, whitening=0), GraphTeacher(n_axes=128, whiteni
 
 FEW_ROWS, FEW_LABELS, FEW_CLASSES, SOME_CLASSES, FEW_INPUTS = 3000, 1000, 16, 64, 64
 AMPLE_LABELS, MANY_ROWS, MANY_COLUMNS = 40_000, 100_000, 200
+SMALL_CLASS = 200
 STRONG_DECAY = 0.3
 MANY_LABELS = 4000
 """Beyond this many the network learns better without the kernel teacher."""
@@ -197,3 +200,8 @@ def for_many_rows(recipe: Recipe) -> Recipe:
     """Large batches bring little noise of their own."""
     schedule = replace(recipe.learning.schedule, weight_decay=STRONG_DECAY)
     return replace(recipe, learning=replace(recipe.learning, schedule=schedule, gap_share=0.7))
+
+
+def for_small_classes(recipe: Recipe) -> Recipe:
+    """A network would learn many small classes by heart, however few the features."""
+    return replace(recipe, learning=replace(recipe.learning, gap_share=0.6, noisy_features=1))

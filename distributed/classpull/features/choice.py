@@ -1,7 +1,7 @@
 """Choosing among candidate features, by validation on the labelled rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -74,13 +74,26 @@ def _ranked(
 
 
 def _loss(features: Tensor, labels: Tensor, splits: Tensor, steepness: float) -> float:
-    """The held-out squared error of one middling kernel ridge."""
+    if not steepness:
+        return held_out_loss(features, labels, splits)
+    count = int(labels.max()) + 1
+    return held_out_loss(
+        features, labels, splits, lambda seen: features * relevance(features[seen], labels[seen], count, steepness)
+    )
+
+
+def held_out_loss(
+    features: Tensor, labels: Tensor, splits: Tensor, shaped: Callable[[Tensor], Tensor] | None = None
+) -> float:
+    """The squared error of one middling kernel ridge.
+
+    Features that labels shape are made anew for each split: `shaped` gets a mask of the rows that it may see.
+    """
     targets, loss = F.one_hot(labels).float(), 0.0
-    gram = None if steepness else _kernel(features)
+    gram = None if shaped else _kernel(features)
     for split in splits.unique():
         held = splits == split
-        if steepness:  # the weights come from labels, so each split needs its own
-            gram = _kernel(features * relevance(features[~held], labels[~held], targets.shape[1], steepness))
+        gram = _kernel(shaped(~held)) if shaped else gram
         assert gram is not None
         seen = gram[~held][:, ~held]
         seen.diagonal().add_(0.05)

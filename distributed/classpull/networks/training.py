@@ -50,6 +50,8 @@ class Learning:
     noise: float | None = None
     """Its deviation, on the encoder's input. None: `gap_share` of the usual gap between neighbours."""
     gap_share: float = 0.4
+    noisy_features: int = 300
+    """With fewer features noise would only blur, so the share falls in proportion."""
     terms: Terms = field(default_factory=Terms)
     metric_rank: int = 16
     labelled_share: float | None = None
@@ -102,8 +104,7 @@ class Training:
         self.seed = stream_seed(seed, "worker", team.rank)
         self.rows, self.extras = data.labelled.to(self.low), data.extras.to(self.low)
         width, self.noise = data.labelled.shape[1], None
-        # With few features, noise only blurs.
-        automatic = learning.gap_share * min(1, data.n_features / 300) * data.gap
+        automatic = learning.gap_share * min(1, data.n_features / learning.noisy_features) * data.gap
         if noise := automatic if learning.noise is None else learning.noise:
             # It is drawn once, because fresh normal numbers would cost more than a step's products.
             rng, count = Random(seed, "noise", device), max(64, min(4096, (1 << 22) // width))

@@ -40,6 +40,13 @@ def class_means(rows: Tensor, labels: Tensor, n_classes: int, weights: Tensor | 
     return sums / labels.bincount(minlength=n_classes).clamp(min=1)[:, None]
 
 
+def whitening(scatter: Tensor, shrinkage: float) -> Tensor:
+    """Weights (d, d) that even out a covariance (d, d), once this share of its mean variance is added all round."""
+    eye = identity(len(scatter), scatter := scatter.double())
+    root = torch.linalg.cholesky(scatter + (shrinkage * scatter.diagonal().mean() + 1e-6) * eye)
+    return torch.linalg.solve_triangular(root, eye, upper=False).float().contiguous()
+
+
 def principal_axes(rows: Tensor, rank: int) -> Tensor:
     """The leading right singular vectors (<= rank, d) of rows (n, d), from the smaller Gram matrix."""
     wide = rows.shape[1] > len(rows)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from classpull.numerics.algebra import class_means, linear, squared_distances
+from classpull.numerics.algebra import class_means, linear, squared_distances, whitening
 from classpull.numerics.devices import on
 from classpull.teachers.base import Evidence, Opinion
 from classpull.teachers.calibration import best_sharpness, brier
@@ -90,8 +90,7 @@ def _distances(rows: Tensor, labels: Tensor) -> list[tuple[_Distances, list[Kern
         found.append((_Distances(lambda a, b: torch.cdist(a, b, p=1).square_(), rows), [KERNELS["laplace"]]))
     if 3 * d < n:
         residuals = rows - class_means(rows, labels, int(labels.max()) + 1)[labels]
-        values, vectors = torch.linalg.eigh((residuals.T @ residuals).double() / n)
-        whiten = (vectors * (values.clamp(min=0) + values.mean() / 10 + 1e-6).rsqrt()).T.float().contiguous()
+        whiten = whitening(residuals.T @ residuals / n, 0.1)
         whitened = _Distances(lambda a, b: squared_distances(linear(a, whiten), linear(b, whiten)), rows)
         found.append((whitened, list(KERNELS.values())[1:]))
     return found

@@ -11,6 +11,7 @@ from classpull.data.rows import Rows
 from classpull.data.splits import assign_splits, validation_tenth
 from classpull.features.choice import Choice
 from classpull.features.span import shown_axes, small_basis, telling_directions, unit_scaled
+from classpull.features.whitening import helpful_whitening
 from classpull.numerics.algebra import by_batch, linear, squared_distances
 from classpull.numerics.devices import on
 from classpull.numerics.parts import Part
@@ -98,6 +99,17 @@ class TrainingSet(Part):
 
 
 def make_training_set(rows: Rows, choice: Choice, teaching: Teaching, seed: int) -> TrainingSet:
+    data = _taught(rows, choice, teaching, seed)
+    if not teaching.teachers or data.basis is not None:
+        return data
+    seen = np.flatnonzero(data.label_weights.cpu().numpy())
+    if (basis := helpful_whitening(data.labelled, data.labels, data.splits, seen, seed)) is None:
+        return data
+    data = data.within(basis, data.n_features)
+    return replace(data, gap=_gap(data.labelled, seed))
+
+
+def _taught(rows: Rows, choice: Choice, teaching: Teaching, seed: int) -> TrainingSet:
     view = View.of(rows, choice, teaching.most_axes, teaching.span_rows, seed)
     labelled, known = rows.labelled, view(rows.labelled)
     n, width = known.shape
