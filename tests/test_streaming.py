@@ -9,7 +9,7 @@ import pytest
 import ray
 
 from classpull import InputError, MahalanobisAutoencoder, RayConfig, load
-from helpers import blobs, held_out_score, quick
+from helpers import blobs, correlated, held_out_score, quick
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("cluster")]
 
@@ -76,3 +76,12 @@ def test_a_bad_cell_outside_the_sample_is_bad_input(cli):
 def test_a_dataset_needs_its_labels_by_name():
     with pytest.raises(InputError, match="should name its columns"):
         quick().fit(ray.data.range(10), np.arange(10) % 2)
+
+
+def test_streamed_rows_are_whitened_as_the_sample_is():
+    (X, y), (X_test, y_test) = correlated([400] * 10), correlated([100] * 10, seed=1)
+    estimator = quick(epochs=20, latent_size=16, regressor_steps=200, scaling="standard")
+    fitted = estimator.fit(ray.data.from_pandas(frame(X, y)), "kind")
+    assert fitted.summary_["sample"]["labelled_rows"] < 500
+    old, new = (pd.DataFrame(rows).add_prefix("x") for rows in (X, X_test))
+    assert held_out_score(fitted, old, y, new, y_test) > 0.86  # 0.75 without whitening

@@ -24,16 +24,17 @@ def helpful_whitening(features: Tensor, labels: Tensor, splits: Tensor, seen: np
     some = on(seen[sample(len(seen), SCATTER_CELLS // width, seed)], features)
     features, labels, splits = features[some], labels[some], splits[some]
     residuals = (features - class_means(features, labels, int(labels.max()) + 1)[labels]) / len(some) ** 0.5
-    scatters = {split: (own := residuals[splits == split]).T @ own for split in splits.unique().tolist()}
-    whole, tried = torch.stack([*scatters.values()]).sum(0), on(_of_few_classes(labels.cpu().numpy(), seed), features)
+    scatters = torch.stack([(own := residuals[splits == split]).T @ own for split in range(int(splits.max()) + 1)])
+    tried = on(_of_few_classes(labels.cpu().numpy(), seed), features)
     rows, labels, splits = features[tried], labels[tried].unique(return_inverse=True)[1], splits[tried]
 
-    def whitened(seen: Tensor) -> Tensor:
-        return linear(rows, whitening(whole - scatters[int(splits[~seen][0])], SHRINKAGE))
+    def whitened(known: Tensor) -> Tensor:
+        others = torch.arange(len(scatters), device=known.device) != splits[~known][0]
+        return linear(rows, whitening(scatters[others].sum(0), SHRINKAGE))
 
     if not held_out_loss(rows, labels, splits, whitened) + LUCK < CLEAR * held_out_loss(rows, labels, splits):
         return None
-    return unit_scaled(whitening(whole, SHRINKAGE), features)
+    return unit_scaled(whitening(scatters.sum(0), SHRINKAGE), features)
 
 
 def _of_few_classes(labels: np.ndarray, seed: int) -> np.ndarray:
